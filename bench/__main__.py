@@ -1,0 +1,3 @@
+from bench.host.cli import main
+
+main()

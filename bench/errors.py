@@ -1,0 +1,57 @@
+"""Exit codes, and the exceptions that lead to them."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    """A larger code outranks a smaller one."""
+
+    GREEN = 0
+    RED = 1
+    USAGE = 2
+    INFRASTRUCTURE = 3
+    INTERRUPTED = 130
+
+
+class BenchError(Exception):
+    """A problem that is shown as a message, without a traceback."""
+
+    exit_code: Exit
+
+
+class UsageError(BenchError):
+    exit_code = Exit.USAGE
+
+
+class InfrastructureError(BenchError):
+    exit_code = Exit.INFRASTRUCTURE
+
+
+class Exited(InfrastructureError):
+    """A command, here or in a container, ended with a code other than 0."""
+
+    def __init__(self, code: int, out_of_memory: bool = False) -> None:
+        super().__init__(f"exit code {code}" + ", out of memory" * out_of_memory)
+        self.code = code
+
+
+class Unsupported(Exception):
+    """Raised by a provider to refuse an input. The case is a skip with this reason."""
+
+
+class Violation(Exception):
+    """The code under test broke its contract."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def unknown(what: str, word: object, valid: Iterable[str]) -> str:
+    """Word an unknown name, with the nearest valid one."""
+    choices = sorted(set(valid))
+    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1, cutoff=0.5)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
+    return f"unknown {what} {word!r}; {hint}"

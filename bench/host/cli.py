@@ -1,0 +1,218 @@
+"""The `bench` command. Each command imports its own work, so that `--help` is quick."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Context, Option
+
+import bench
+from bench.errors import BenchError, Exit
+from bench.signals import interrupt_once
+
+if TYPE_CHECKING:
+    from bench.host.request import Request
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Targets = Annotated[list[str] | None, Argument(help="Targets of the matrix; `local` if none.")]
+Matrix = Annotated[Path | None, Option(help="The matrix file.  [default: matrix.yaml]")]
+Out = Annotated[Path | None, Option(help="The run's folder.  [default: runs/<date and time>]")]
+Suite = Annotated[str | None, Option(help="smoke, upstream, full or perf.  [default: smoke]")]
+Ops = Annotated[list[str] | None, Option("--op", help="Only this op. Repeatable.")]
+Providers = Annotated[
+    list[str] | None, Option("--provider", help="Only this provider, which must run. Repeatable.")
+]
+Dtypes = Annotated[list[str] | None, Option("--dtype", help="Only this dtype. Repeatable.")]
+Modes = Annotated[list[str] | None, Option("--mode", help="Only this mode. Repeatable.")]
+WorldSizes = Annotated[
+    list[int] | None, Option("--world-size", help="This many ranks. Repeatable.")
+]
+Keyword = Annotated[str | None, Option("-k", help="Only cases whose id holds this text.")]
+Cases = Annotated[list[str] | None, Option("--case", help="This case, of any suite. Repeatable.")]
+Plugins = Annotated[list[Path] | None, Option("--plugin", help="A file of providers. Repeatable.")]
+Seed = Annotated[int | None, Option(help="The first seed.  [default: 0]")]
+Repeat = Annotated[int | None, Option(help="Run each case with this many seeds.")]
+Timeout = Annotated[
+    float | None, Option(help="Seconds per case, compilation apart.  [default: 30]")
+]
+Jobs = Annotated[int | None, Option(help="Sets of ranks that run at once.  [default: by cores]")]
+Base = Annotated[str | None, Option(envvar="BENCH_BASE", help="Use this base image.")]
+Wheelhouse = Annotated[
+    Path | None, Option(envvar="BENCH_WHEELHOUSE", help="Install from these wheels.")
+]
+CaBundle = Annotated[
+    Path | None, Option(envvar="BENCH_CA_BUNDLE", help="Trust these certificates.")
+]
+Python = Annotated[Path | None, Option(help="Run with this interpreter, without a container.")]
+Platform = Annotated[str | None, Option(help="The platform of `local`.  [default: detected]")]
+Mounts = Annotated[
+    list[Path] | None, Option("--mount", help="A working copy to put on PYTHONPATH. Repeatable.")
+]
+
+
+def _requests(given: dict[str, Any]) -> list["Request"]:
+    """Sort a command's arguments, by name, into overrides and the selection."""
+    from bench.host.request import Overrides, resolve
+    from bench.job import Job
+
+    overrides = {k: v for k, v in given.items() if k in Overrides.__dataclass_fields__ and v}
+    selection = {
+        k: v for k, v in given.items() if k in Job.__dataclass_fields__ and k != "platform"
+    }
+    targets = [given["target"]] if given.get("target") else given.get("targets") or []
+    return resolve(targets, Overrides(**overrides), **selection)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"accel-bench {bench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, is_eager=True)] = False,
+) -> None:
+    """Check the kernels and collectives under LLM inference, on each hardware in a matrix."""
+
+
+@app.command("plan", help="Print the cases, and the equivalent `docker run` line.")
+@app.command("run", help="Run cases, and write results and JUnit files.")
+def _run_or_plan(
+    context: Context,
+    targets: Targets = None,
+    matrix: Matrix = None,
+    out: Out = None,
+    suite: Suite = None,
+    ops: Ops = None,
+    providers: Providers = None,
+    dtypes: Dtypes = None,
+    modes: Modes = None,
+    world_sizes: WorldSizes = None,
+    keyword: Keyword = None,
+    cases: Cases = None,
+    plugins: Plugins = None,
+    seed: Seed = None,
+    repeat: Repeat = None,
+    timeout: Timeout = None,
+    jobs: Jobs = None,
+    base: Base = None,
+    wheelhouse: Wheelhouse = None,
+    ca_bundle: CaBundle = None,
+    python: Python = None,
+    platform: Platform = None,
+    mounts: Mounts = None,
+) -> None:
+    requests = _requests(locals())
+    if context.info_name == "plan":
+        from bench.host.commands.plan import plan
+
+        raise typer.Exit(plan(requests))
+    from bench.host.commands.run import run
+
+    raise typer.Exit(run(requests, out))
+
+
+@app.command("doctor")
+def _doctor(
+    targets: Targets = None,
+    matrix: Matrix = None,
+    base: Base = None,
+    wheelhouse: Wheelhouse = None,
+    ca_bundle: CaBundle = None,
+) -> None:
+    """Say what is wrong with this host, and how to mend it."""
+    requests = _requests(locals())
+    from bench.host.commands.doctor import doctor
+
+    raise typer.Exit(doctor(requests))
+
+
+@app.command("build")
+def _build(
+    targets: Annotated[list[str], Argument()],
+    matrix: Matrix = None,
+    base: Base = None,
+    wheelhouse: Wheelhouse = None,
+    ca_bundle: CaBundle = None,
+    pull: Annotated[bool, Option("--pull", help="Pull the base even if it is here.")] = False,
+) -> None:
+    """Build the targets' images. Needs no device."""
+    requests = _requests(locals())
+    from bench.host.commands.containers import build
+
+    raise typer.Exit(build(requests, pull))
+
+
+@app.command("shell")
+def _shell(
+    target: str,
+    command: Annotated[list[str] | None, Argument(help="After `--`: run this, not bash.")] = None,
+    matrix: Matrix = None,
+    plugins: Plugins = None,
+    base: Base = None,
+    wheelhouse: Wheelhouse = None,
+    ca_bundle: CaBundle = None,
+    mounts: Mounts = None,
+) -> None:
+    """Open the target's container, with its devices."""
+    (request,) = _requests(locals())
+    from bench.host.commands.containers import shell
+
+    raise typer.Exit(shell(request, command or []))
+
+
+@app.command("selftest")
+def _selftest(
+    target: Annotated[str | None, Argument(help="A target of the matrix; `local` if none.")] = None,
+    matrix: Matrix = None,
+    ops: Ops = None,
+    providers: Annotated[
+        list[str] | None,
+        Option("--provider", help="Such as fault, fault.k4 or correct. Repeatable."),
+    ] = None,
+    world_sizes: WorldSizes = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+    base: Base = None,
+    wheelhouse: Wheelhouse = None,
+    ca_bundle: CaBundle = None,
+    python: Python = None,
+    platform: Platform = None,
+) -> None:
+    """Score the bench on its planted faults and its correct variants."""
+    (request,) = _requests(locals())
+    from bench.host.commands.selftest import selftest
+
+    raise typer.Exit(selftest(request))
+
+
+@app.command("schema")
+def _schema() -> None:
+    """Print the JSON Schema of a matrix file."""
+    from bench.host.matrix import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+def main() -> None:
+    interrupt_once()
+    try:
+        app(prog_name="bench")
+    except (BenchError, OSError) as error:
+        from bench.host.terminal import print_error
+
+        print_error(str(error))
+        sys.exit(error.exit_code if isinstance(error, BenchError) else Exit.INFRASTRUCTURE)
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)

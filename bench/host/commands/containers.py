@@ -1,0 +1,56 @@
+"""`bench build` and `bench shell`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from bench.errors import Exit, InfrastructureError, UsageError
+from bench.host.engine import OWNER_LABEL, engine, owner, remove_leftovers
+from bench.host.images import ensure_image
+from bench.host.matrix import Target
+from bench.host.places import InContainer
+from bench.host.request import Request
+from bench.host.terminal import Terminal, print_error
+from bench.privacy import has_secret_name
+
+
+def _containerised(request: Request) -> Target:
+    if not request.target or request.target.python:
+        raise UsageError(f"{request.name} runs without a container, so it has no image")
+    return request.target
+
+
+def build(requests: Sequence[Request], pull: bool) -> Exit:
+    terminal, code = Terminal(), Exit.GREEN
+    for name, target in [(request.name, _containerised(request)) for request in requests]:
+        try:
+            with engine() as client:
+                image = ensure_image(client, target, partial(terminal.say, name), pull)
+            terminal.print(f"{name}: {image.tag}")
+        except InfrastructureError as error:
+            print_error(f"{name}: {error}")
+            code = error.exit_code
+    return code
+
+
+def shell(request: Request, command: Sequence[str]) -> int:
+    _containerised(request)
+    if not shutil.which("docker"):
+        raise InfrastructureError("`bench shell` needs the docker command on PATH")
+    with request.place(lambda line: print(line, file=sys.stderr)) as place:
+        assert isinstance(place, InContainer)
+        for path in request.job.plugins:
+            print(f"{path} is at {place.bring(Path(path))}", file=sys.stderr)
+        container = place.container.running(*(command or ["bash"]))
+        flags = ["--interactive", "--label", f"{OWNER_LABEL}={owner()}"]
+        flags += ["--tty"] if sys.stdin.isatty() else []
+        flags += ["--cap-add", "SYS_PTRACE"]  # For a debugger.
+        secrets = {name: value for name, value in container.env.items() if has_secret_name(name)}
+        try:
+            return subprocess.call(container.docker_run(*flags), env=os.environ | secrets)
+        finally:
+            remove_leftovers(place.client, also_ours=True)

@@ -1,0 +1,66 @@
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bench import registry
+from bench.errors import Exit, InfrastructureError
+from bench.host.events import job_events
+from bench.host.places import OnHost
+from bench.host.request import Request
+from bench.suites import preview
+
+
+def plan(requests: Sequence[Request]) -> Exit:
+    for request in requests:
+        cases, left_out = _cases(request)
+        print(f"# {request.name}: {len(cases)} cases")
+        for reason in dict.fromkeys(left_out.values()):
+            names = ", ".join(name for name in left_out if left_out[name] == reason)
+            print(f"# left out ({reason}): {names}")
+        print(*cases, sep="\n")
+        if request.target and not request.target.python:
+            print(_docker_run(request))
+    return Exit.GREEN
+
+
+def _cases(request: Request) -> tuple[list[str], dict[str, str]]:
+    target = request.target
+    if target and not request.job.plugins:
+        registry.load()
+        planned = preview(request.job)
+        return [case.id for case in planned.cases], planned.left_out
+    # Plug-ins import torch, and `local` depends on what torch finds.
+    interpreter = (target and target.python) or request.overrides.python or sys.executable
+    event, *_ = job_events(OnHost(str(interpreter)), replace(request.job, plan_only=True))
+    return event["cases"], event["left_out"]
+
+
+def _docker_run(request: Request) -> str:
+    from bench.host.container import Container
+    from bench.host.engine import engine
+    from bench.host.hardware.leases import likely_passthrough
+    from bench.host.images import find, image_tag
+
+    target = request.target
+    assert target
+    passthrough, problem = likely_passthrough(target)
+    notes = [f"# these are the usual device names, since {problem}"] if problem else []
+    try:
+        with engine() as client:
+            base = find(client, str(target.base))
+    except InfrastructureError:
+        base = None
+    if not base:
+        notes.append(
+            f"# `bench build {request.name}` gives the tag, which depends on {target.base}"
+        )
+    image = image_tag(target, base["Id"]) if base else f"accel-bench-{target.platform}:TAG"
+    container, plugins = Container(image, target, passthrough, mounts=request.overrides.mounts), []
+    for path in request.job.plugins:
+        container, inside = container.with_file(Path(path))
+        plugins.append(inside)
+    arguments = replace(request.job, plugins=plugins).arguments()
+    line = shlex.join(container.running("python3", "-m", "bench.runner", *arguments).docker_run())
+    return "\n".join([*notes, line])

@@ -1,0 +1,55 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from bench.errors import InfrastructureError
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    arch: str
+    name: str
+    handle: str
+    """Its node under /dev, or its UUID."""
+
+
+@dataclass(frozen=True)
+class Passthrough:
+    nodes: dict[str, str] = field(default_factory=dict)
+    """From the path in the container to the path on the host."""
+    groups: list[int] = field(default_factory=list)
+    gpus: list[str] = field(default_factory=list)
+    cdi: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class Vendor(Protocol):
+    ADVICE: str
+    MASKS: tuple[str, ...]
+    """Variables that narrow the visible devices."""
+    CONTIGUOUS: bool
+
+    def detect(self, root: Path) -> list[Device]: ...
+
+    def passthrough(self, devices: Sequence[Device], root: Path, cdi: bool) -> Passthrough: ...
+
+    def visible(self, devices: Sequence[Device]) -> dict[str, str]:
+        """The environment that confines a process outside a container to these devices."""
+
+    def example(self, index: int, arch: str) -> Device:
+        """A device as it is usually named, for a command that is printed on another host."""
+
+
+def with_nodes(paths: Sequence[str], root: Path) -> Passthrough:
+    """Group names would be looked up inside the image, so the nodes' own numbers are used."""
+    nodes = {path: root / path.lstrip("/") for path in paths}
+    groups = {node.stat().st_gid for node in nodes.values() if node.exists()} - {0}
+    return Passthrough({path: str(node) for path, node in nodes.items()}, sorted(groups))
+
+
+def require_nodes(passthrough: Passthrough) -> None:
+    for node in passthrough.nodes.values():
+        if not Path(node).exists():
+            raise InfrastructureError(f"the device node {node} is missing; is its driver loaded?")

@@ -1,0 +1,148 @@
+"""Where a target's commands run: in its container, or with a Python interpreter of this host."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import bench
+from bench.errors import Exited, InfrastructureError
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+    from bench.host.container import Container
+    from bench.host.matrix import Target
+
+Chunks = Generator[tuple[bytes | None, bytes | None], None, None]
+
+
+class Place(Protocol):
+    facts: dict[str, Any]
+    """For environment.json."""
+
+    def bring(self, path: Path) -> str:
+        """Make a file of this host available, and return its name there."""
+
+    def python(self, arguments: Sequence[str]) -> Chunks:
+        """Run Python. Yields (stdout, stderr), and raises `Exited` unless the code is 0."""
+
+
+@dataclass
+class OnHost:
+    interpreter: str = sys.executable
+    env: Mapping[str, str] = field(default_factory=dict)
+    mounts: Sequence[Path] = ()
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def bring(self, path: Path) -> str:
+        return str(path.absolute())
+
+    def python(self, arguments: Sequence[str]) -> Chunks:
+        with tempfile.TemporaryDirectory(prefix="accel-bench-") as folder:
+            # Another interpreter must see this package, and none of its neighbours.
+            Path(folder, "bench").symlink_to(Path(bench.__file__).parent)
+            env = {**os.environ, **self.env}
+            paths = [folder, *map(str, self.mounts), env.get("PYTHONPATH", "")]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            try:
+                process = subprocess.Popen(
+                    [self.interpreter, "-P", *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    env=env,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise InfrastructureError(
+                    f"cannot start {self.interpreter}: {error.strerror}"
+                ) from error
+            with process:
+                try:
+                    yield from _output(process)
+                finally:
+                    _stop(process)
+        if process.returncode:
+            raise Exited(process.returncode)
+
+
+def _output(process: subprocess.Popen[bytes]) -> Chunks:
+    with selectors.DefaultSelector() as pipes:
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            pipes.register(pipe, selectors.EVENT_READ)
+        while pipes.get_map():
+            ready = pipes.select(1)
+            if not ready and process.poll() is not None:
+                return
+            for key, _ in ready:
+                if chunk := os.read(key.fd, 1 << 16):
+                    yield (chunk, None) if key.fileobj is process.stdout else (None, chunk)
+                else:
+                    pipes.unregister(key.fileobj)
+    process.wait()
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(timeout=45)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@dataclass
+class InContainer:
+    client: DockerClient
+    container: Container
+    facts: dict[str, Any]
+
+    def bring(self, path: Path) -> str:
+        self.container, inside = self.container.with_file(path)
+        return inside
+
+    def python(self, arguments: Sequence[str]) -> Chunks:
+        return self.container.running("python3", *arguments).run(self.client)
+
+
+@contextmanager
+def place_of(
+    target: Target,
+    say: Callable[[str], None],
+    mounts: Sequence[Path] = (),
+    image: str | None = None,
+) -> Iterator[Place]:
+    """Hold the target's devices, and build its image unless `image` names one."""
+    from bench.host.hardware import VENDORS
+    from bench.host.hardware.leases import lease, passthrough_of
+
+    with ExitStack() as stack:
+        if target.python:
+            devices = stack.enter_context(lease(target, say))
+            env = VENDORS[target.platform].visible(devices) if devices else {}
+            yield OnHost(str(target.python), env | target.env, mounts)
+            return
+
+        from bench.host.container import Container
+        from bench.host.engine import engine, remove_leftovers
+        from bench.host.images import ensure_image
+
+        devices = stack.enter_context(lease(target, say))
+        passthrough = passthrough_of(target, devices)
+        client = stack.enter_context(engine())
+        if count := remove_leftovers(client):
+            say(f"removed {count} container(s) of runs that were killed")
+        facts: dict[str, Any] = {"devices": [{"index": d.index, "name": d.name} for d in devices]}
+        if image is None:
+            built = ensure_image(client, target, say)
+            image, facts["image"] = built.id, asdict(built)
+        yield InContainer(client, Container(image, target, passthrough, mounts=mounts), facts)

@@ -1,0 +1,56 @@
+"""One JUnit file per dtype, valid against Jenkins' junit-10.xsd."""
+
+from collections.abc import Iterable
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+
+from bench.host.reports.text import headline, printable
+from bench.host.runs import TargetRun, write_atomically
+from bench.results import Result
+
+_OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": Skipped}
+
+
+def write_junit(run: TargetRun) -> None:
+    problems = run.problems()
+    for dtype in run.dtypes:
+        cases = [_case(run, result) for result in run.results if result.dtype == dtype]
+        cases += [_problem(run, dtype, number, text) for number, text in enumerate(problems, 1)]
+        write_atomically(
+            run.folder / f"junit-{dtype}.xml", _document(f"{run.target}.{dtype}", cases)
+        )
+
+
+def _case(run: TargetRun, result: Result) -> TestCase:
+    # Some consumers tell tests apart by name alone, and split the class name at its last dot.
+    seed = f",seed={result.seed}" if len(run.seeds) > 1 else ""
+    name = f"{result.id}[{run.target}{seed}]"
+    case = TestCase(name, f"{run.target}.{result.op}", round(result.seconds, 3))
+    if result.status != "passed":
+        kind = "xfail" if result.status == "xfailed" else result.kind
+        outcome = _OUTCOMES[result.status](printable(headline(result)), kind)
+        if result.status != "skipped":
+            outcome.text = printable(result.message)
+        case.append(outcome)
+    if result.shared_device:
+        case.system_out = "The ranks shared a device."
+    return case
+
+
+def _problem(run: TargetRun, dtype: str, number: int, text: str) -> TestCase:
+    case = TestCase(
+        f"infrastructure/{dtype}/{number}[{run.target}]", f"{run.target}.infrastructure", 0
+    )
+    error = Error(printable(text.partition("\n")[0]), "infrastructure")
+    error.text = printable(text)
+    case.append(error)
+    return case
+
+
+def _document(name: str, cases: Iterable[TestCase]) -> str:
+    suite, root = TestSuite(name), JUnitXml()
+    suite.add_testcases(list(cases))
+    root.append(
+        suite
+    )  # `add_testsuite` would give the root a `skipped` count, which the schema bars.
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + root.tostring().decode() + "\n"

@@ -1,0 +1,36 @@
+"""Text from the code under test, made safe to show, and the counts that every report shares."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from bench.results import Result
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Spell out what XML forbids and what a terminal would obey."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def headline(result: Result) -> str:
+    return result.message.partition("\n")[0]
+
+
+def tally(results: Iterable[Result]) -> str:
+    counts = Counter(result.status for result in results)
+    order = ("passed", "failed", "error", "xfailed", "skipped")
+    return ", ".join(f"{counts[s]} {s}" for s in order if counts[s]) or "nothing ran"  # type: ignore[index]
+
+
+def by_cause(results: Iterable[Result]) -> list[list[Result]]:
+    """Red results that most likely share one cause, the largest group first."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        if result.red or result.status == "xfailed":
+            # An exception has its own words; a wrong answer's words differ from case to case.
+            words = re.sub(r"\d+", "N", headline(result))[:80] if result.status == "error" else ""
+            subject = () if result.infrastructure else (result.op, result.provider)
+            groups.setdefault((result.status, result.kind, *subject, words), []).append(result)
+    return sorted(groups.values(), key=len, reverse=True)

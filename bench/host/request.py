@@ -1,0 +1,114 @@
+"""One target and what is asked of it: the command line, resolved against the matrix."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bench.errors import UsageError
+from bench.host.places import OnHost, Place, place_of
+from bench.job import Job
+
+if TYPE_CHECKING:
+    from bench.host.matrix import Target
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Where targets come from, and what the command line changes about them."""
+
+    matrix: Path | None = None
+    base: str | None = None
+    wheelhouse: Path | None = None
+    ca_bundle: Path | None = None
+    python: Path | None = None
+    platform: str | None = None
+    mounts: Sequence[Path] = ()
+
+    def arguments(self) -> list[str]:
+        single = {name: value for name, value in vars(self).items() if name != "mounts"}
+        pairs = [*single.items(), *(("mount", path) for path in self.mounts)]
+        return [w for name, v in pairs if v for w in (f"--{name.replace('_', '-')}", str(v))]
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    target: Target | None
+    """None for `local`."""
+    job: Job
+    overrides: Overrides = field(default_factory=Overrides)
+
+    @contextmanager
+    def place(self, say: Callable[[str], None], image: str | None = None) -> Iterator[Place]:
+        if self.target:
+            with place_of(self.target, say, self.overrides.mounts, image) as place:
+                yield place
+        else:
+            yield OnHost(str(self.overrides.python or sys.executable), mounts=self.overrides.mounts)
+
+    def rerun(self, case_id: str, seed: int) -> str:
+        words = ["bench", "run", *([self.name] if self.target else []), *self.overrides.arguments()]
+        own = {str(path) for path in self.target.plugins} if self.target else set()
+        words += [w for path in self.job.plugins if path not in own for w in ("--plugin", path)]
+        words += ["--timeout", f"{self.job.timeout:g}"] if self.job.timeout else []
+        return shlex.join([*words, "--case", case_id, "--seed", str(seed)])
+
+
+def resolve(names: Sequence[str], overrides: Overrides, **selection: Any) -> list[Request]:
+    """`selection` holds the fields of `Job` that the command line gave."""
+    selection = {key: value for key, value in selection.items() if value not in (None, [])}
+    names = list(dict.fromkeys(names or ["local"]))
+    for path in overrides.mounts:
+        if not path.is_dir():
+            raise UsageError(f"--mount {path}: no such folder")
+    targets: dict[str, Target] = {}
+    if names != ["local"] or overrides.matrix:
+        from bench.host.matrix import load_matrix
+
+        matrix = load_matrix(overrides.matrix or Path("matrix.yaml"))
+        targets = {
+            name: _overridden(matrix.target(name), overrides) for name in names if name != "local"
+        }
+    if targets and overrides.platform:
+        raise UsageError("--platform applies to `local`; a matrix target names its own")
+    local = Job(platform=overrides.platform or "auto", share_devices=True)
+    requests = []
+    for name in names:
+        job = _job_of(targets[name]) if name in targets else local
+        plugins = [*job.plugins, *map(str, selection.get("plugins", []))]
+        for plugin in plugins:
+            if not Path(plugin).is_file():
+                raise UsageError(f"plug-in {plugin}: no such file")
+        plugins = list({Path(plugin).resolve(): plugin for plugin in plugins}.values())
+        job = replace(job, **selection | {"plugins": plugins})
+        requests.append(Request(name, targets.get(name), job, overrides))
+    return requests
+
+
+def _overridden(target: Target, overrides: Overrides) -> Target:
+    changes: dict[str, Any] = {"base": overrides.base} if overrides.base else {}
+    for name in ("wheelhouse", "ca_bundle", "python"):
+        if path := getattr(overrides, name):
+            changes[name] = path.absolute()
+    return target.model_copy(update=changes)
+
+
+def _job_of(target: Target) -> Job:
+    return Job(
+        suite=target.suite,
+        dtypes=target.dtypes,
+        plugins=[str(path) for path in target.plugins],
+        timeout=target.timeout,
+        platform=target.platform,
+        arch=target.arch,
+        devices=target.device_count,
+        offered_world_sizes=target.world_sizes,
+        share_devices=target.share_devices,
+        require=target.require,
+    )

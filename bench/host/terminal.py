@@ -1,0 +1,133 @@
+"""Live progress and the closing table. Plain lines when the output is not a terminal."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from bench.cases import DTYPES
+from bench.host.reports.text import by_cause, headline, printable, tally
+from bench.host.runs import TargetRun
+from bench.results import Result
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+MOST_CAUSES_SHOWN = 10
+SECONDS_BETWEEN_LINES = 10
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._progress: Progress | None = None
+        self._done = self._red = self._total = 0
+        self._last_line = 0.0
+
+    def print(self, text: str, style: str = "") -> None:
+        with suppress(BrokenPipeError):  # `| head` must not cost the run its reports.
+            if sys.stdout.isatty():
+                from rich import get_console
+
+                get_console().print(
+                    printable(text), style=style, markup=False, highlight=False, soft_wrap=True
+                )
+            else:
+                print(printable(text), flush=True)
+
+    def say(self, target: str, line: str) -> None:
+        self.print(f"{target}: {line}", "dim")
+
+    def begin_progress(self, run: TargetRun) -> None:
+        self._done, self._red, self._total = len(run.results), 0, len(run.planned) * len(run.seeds)
+        self._last_line = time.monotonic()
+        self.print(f"{run.target}: {self._total} cases on {run.environment['hardware']['name']}")
+        if sys.stdout.isatty():
+            from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+            columns = (
+                *Progress.get_default_columns()[:2],
+                MofNCompleteColumn(),
+                TimeElapsedColumn(),
+            )
+            self._progress = Progress(*columns, transient=True, refresh_per_second=4)
+            self._task = self._progress.add_task(run.target, total=self._total)
+            self._progress.start()
+
+    def advance(self, result: Result) -> None:
+        self._done += 1
+        self._red += result.red
+        if result.red and self._red <= MOST_CAUSES_SHOWN:
+            self.print(f"{result.status.upper()} {result.id} ({result.kind})", "red")
+        if self._progress:
+            label = f"{result.target} ({self._red} red)" if self._red else result.target
+            self._progress.update(self._task, completed=self._done, description=label)
+        elif time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.print(f"{result.target}: {self._done}/{self._total} done, {self._red} red")
+
+    def end_progress(self) -> None:
+        if self._progress:
+            self._progress.stop()
+            self._progress = None
+
+    def summary(self, runs: Sequence[TargetRun]) -> None:
+        causes = by_cause(result for run in runs for result in run.results)
+        causes = [group for group in causes if group[0].red]
+        for first, *others in causes[:MOST_CAUSES_SHOWN]:
+            more = f", and {len(others)} more like it" if others else ""
+            self.print(f"\n{first.status.upper()} {first.target} {first.id}{more}", "bold red")
+            self.print(f"  {headline(first)}\n  rerun: {first.rerun}")
+        if len(causes) > MOST_CAUSES_SHOWN:
+            self.print(f"\n{len(causes) - MOST_CAUSES_SHOWN} more causes are in the report")
+        self.print("")
+        self._grid(runs)
+        for run in runs:
+            if any(result.shared_device for result in run.results):
+                self.say(run.target, "some ranks shared a device")
+            if absent := sorted({name.partition(".")[0] for name in _absent(run)}):
+                self.say(run.target, f"not run here: {', '.join(absent)}")
+            for name, op in run.refused_everything():
+                self.print(f"{run.target}: {name} refused every case of {op}: not passed", "yellow")
+            for problem in run.problems():
+                self.print(f"{run.target}: INFRASTRUCTURE: {problem}", "bold red")
+
+    def _grid(self, runs: Sequence[TargetRun]) -> None:
+        dtypes = [dtype for dtype in DTYPES if any(dtype in run.dtypes for run in runs)]
+        rows = [["target", "hardware", *dtypes, "verdict"]]
+        for run in runs:
+            cells = [
+                tally(r for r in run.results if r.dtype == d) if d in run.dtypes else "-"
+                for d in dtypes
+            ]
+            hardware = run.environment.get("hardware", {}).get("name", "-")
+            rows.append([run.target, hardware, *cells, run.exit_code().name.lower()])
+        self.table(rows, ["green" if row[-1] == "green" else "red" for row in rows[1:]])
+
+    def table(self, rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
+        """The first row is the heading."""
+        if not sys.stdout.isatty():
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            for row in rows:
+                self.print("  ".join(map(str.ljust, row, widths)).rstrip())
+            return
+        from rich import box, get_console
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(*rows[0], box=box.SIMPLE_HEAD)
+        for number, row in enumerate(rows[1:]):
+            table.add_row(*map(Text, row), style=styles[number] if styles else None)
+        get_console().print(table)
+
+
+def _absent(run: TargetRun) -> list[str]:
+    """Providers of which not even one variant was planned."""
+    present = {case_id.split("/")[1].partition(".")[0] for case_id in run.planned}
+    return [name for name in run.environment["left_out"] if name.partition(".")[0] not in present]
+
+
+def print_error(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)

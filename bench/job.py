@@ -1,0 +1,101 @@
+"""What the host asks of the runner, and its form as command-line arguments."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from bench.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
+from bench.errors import UsageError, unknown
+
+MAX_RANKS = 64
+MAX_RESULTS = 2_000_000
+
+
+def _one(flag: str, kind: type, default: object = None) -> Any:
+    return field(default=default, metadata={"flag": flag, "type": kind})
+
+
+def _many(flag: str, kind: type = str) -> Any:
+    return field(default_factory=list, metadata={"flag": flag, "type": kind, "action": "append"})
+
+
+def _switch(flag: str) -> Any:
+    return field(default=False, metadata={"flag": flag, "action": "store_true"})
+
+
+@dataclass
+class Job:
+    # The selection.
+    suite: str = _one("--suite", str, "smoke")
+    ops: list[str] = _many("--op")
+    providers: list[str] = _many("--provider")
+    dtypes: list[str] = _many("--dtype")
+    modes: list[str] = _many("--mode")
+    world_sizes: list[int] = _many("--world-size", int)
+    keyword: str = _one("--keyword", str, "")
+    cases: list[str] = _many("--case")
+    plugins: list[str] = _many("--plugin")
+    # How to run it.
+    seed: int = _one("--seed", int, 0)
+    repeat: int = _one("--repeat", int, 1)
+    timeout: float | None = _one("--timeout", float)
+    jobs: int | None = _one("--jobs", int)
+    selftest: bool = _switch("--selftest")
+    """Run the catalogue of faults instead, and leave each provider at its first red case."""
+    # What the target promises.
+    platform: str = _one("--platform", str, "auto")
+    arch: str = _one("--arch", str, "")
+    devices: int | None = _one("--devices", int)
+    offered_world_sizes: list[int] = _many("--offer-world-size", int)
+    share_devices: bool = _switch("--share-devices")
+    require: list[str] = _many("--require")
+    # What to print.
+    plan_only: bool = _switch("--plan")
+    events: bool = _switch("--events")
+
+    def __post_init__(self) -> None:
+        self.dtypes = list(dict.fromkeys(DTYPE_SPELLINGS.get(name, name) for name in self.dtypes))
+        for what, words, valid in (
+            ("suite", [self.suite], SUITES),
+            ("platform", [self.platform], ("auto", *PLATFORMS)),
+            ("dtype", self.dtypes, DTYPES),
+            ("mode", self.modes, MODES),
+        ):
+            for word in words:
+                if word not in valid:
+                    raise UsageError(unknown(what, word, valid))
+        if not all(1 <= size <= MAX_RANKS for size in self.world_sizes):
+            raise UsageError(f"--world-size must be between 1 and {MAX_RANKS}")
+        if not 1 <= self.repeat <= MAX_RESULTS:
+            raise UsageError(f"--repeat must be between 1 and {MAX_RESULTS:,}")
+        if self.timeout is not None and not 0 < self.timeout <= 86_400:
+            raise UsageError("--timeout must be more than 0 and at most 86400 seconds")
+        if self.jobs is not None and self.jobs < 1:
+            raise UsageError("--jobs must be at least 1")
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.repeat)
+
+    def arguments(self) -> list[str]:
+        words, defaults = [], Job()
+        for option in fields(self):
+            flag, value = option.metadata["flag"], getattr(self, option.name)
+            if value == getattr(defaults, option.name):
+                continue
+            if value is True:
+                words.append(flag)
+            else:
+                words += [f"{flag}={v}" for v in (value if isinstance(value, list) else [value])]
+        return words
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Job":
+        parser = argparse.ArgumentParser(
+            "python3 -m bench.runner", argument_default=argparse.SUPPRESS
+        )
+        for option in fields(cls):
+            settings = dict(option.metadata)
+            parser.add_argument(settings.pop("flag"), dest=option.name, **settings)
+        return cls(**vars(parser.parse_args(words)))

@@ -1,0 +1,64 @@
+"""The eager mode, which the others refine."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+
+from bench.cases import Case
+from bench.platforms import Platform
+from bench.registry import Provider
+
+
+def bind(
+    provider: Provider, case: Case, tensors: list[torch.Tensor], group: object | None
+) -> Callable[..., Any]:
+    """The provider as a function of the case's tensors alone."""
+    others = (*case.sample.params.values(), *([] if group is None else [group]))
+    function = provider.function(*tensors, *others) if provider.factory else provider.function
+
+    def call(*arguments: torch.Tensor) -> Any:
+        return function(*arguments, *others)
+
+    return call
+
+
+@dataclass(frozen=True)
+class Call:
+    """A provider, ready to be called on a case's tensors."""
+
+    provider: Provider
+    platform: Platform
+    function: Callable[..., Any]
+    """Takes the tensors; the other arguments are bound."""
+    tensors: Callable[[int], list[torch.Tensor]]
+    """The arguments at one of the case's sizes."""
+    sizes: list[int]
+    phase: Callable[[str], AbstractContextManager[None]]
+    """Moves to another deadline for a while."""
+
+
+class Mode:
+    """Made afresh for each case, after the eager calls that decide refusal."""
+
+    reuses_results: ClassVar[bool] = False
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+    def prepare(self, size: int) -> None:
+        """Runs before the next call's inputs are written."""
+
+    def __call__(self, size: int) -> Any:
+        return self.call.function(*self.call.tensors(size))
+
+    def warmed(self) -> Callable[..., Any]:
+        """After one call, the bare function of the tensors, for timing."""
+        self(self.call.sizes[0])
+        return self.call.function
+
+    def finish(self) -> Mapping[str, str]:
+        """Check what only this mode can see, and return what it observed."""
+        return {}

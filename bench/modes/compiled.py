@@ -1,0 +1,122 @@
+"""torch.compile: static, dynamic, and with graph replay."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any, ClassVar
+
+import torch
+
+from bench.errors import Unsupported, Violation
+from bench.modes.base import Call, Mode
+from bench.ops import OPS
+from bench.registry import Rewrite
+
+
+class Compile(Mode):
+    settings: ClassVar[dict[str, Any]] = {"dynamic": False}
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._compiled_sizes: set[int] = set()
+        self._ops: dict[str, set[str]] = {"before": set(), "after": set()}
+        with call.phase("compilation"):
+            import torch._dynamo
+            import torch._inductor.config
+
+            # A warm rank would reach the recompile limit, and then run eagerly in silence.
+            torch._dynamo.reset()
+            self._counters = torch._dynamo.utils.counters
+            self._counters.clear()
+            self._compiled = torch.compile(
+                call.function,
+                fullgraph=True,
+                backend=call.platform.compile_backend,
+                **self.settings,
+            )
+
+    def _options(self, rewrite: Rewrite | None) -> dict[str, Any]:
+        if rewrite is None:
+            return {}
+        options = rewrite.inductor_options(self.call.tensors(self.call.sizes[0])[0].dtype)
+        vendor_pass = options.pop("post_grad_custom_post_pass", None)
+
+        def before(graph: torch.fx.Graph) -> None:
+            self._ops["before"].update(str(node.target) for node in graph.nodes)
+
+        def after(graph: torch.fx.Graph) -> None:
+            if vendor_pass:
+                vendor_pass(graph)
+            self._ops["after"].update(str(node.target) for node in graph.nodes)
+
+        return options | {"post_grad_custom_pre_pass": before, "post_grad_custom_post_pass": after}
+
+    def __call__(self, size: int) -> Any:
+        first = size not in self._compiled_sizes
+        self._compiled_sizes.add(size)
+        with (
+            self.call.phase("compilation") if first else nullcontext(),
+            torch._inductor.config.patch(
+                self._options(self.call.provider.rewrite) if first else {}
+            ),
+        ):
+            return self._compiled(*self.call.tensors(size))
+
+    def warmed(self) -> Callable[..., Any]:
+        super().warmed()
+        return self._compiled
+
+    def finish(self) -> Mapping[str, str]:
+        rewrite = self.call.provider.rewrite
+        if rewrite is None:
+            return {}
+
+        def holds(stage: str, op: str) -> bool:
+            return any(name.startswith(op) for name in self._ops[stage])
+
+        if not holds("before", rewrite.collective):
+            problem = f"{rewrite.collective} was not in the graph before the pass"
+        elif not rewrite.expected and holds("after", rewrite.fused):
+            problem = f"a pattern that must be left alone was rewritten to {rewrite.fused}"
+        elif rewrite.expected and not holds("after", rewrite.fused):
+            problem = f"the pass did not rewrite {rewrite.collective} to {rewrite.fused}"
+        elif rewrite.expected and holds("after", rewrite.collective):
+            problem = f"{rewrite.collective} is still in the graph beside {rewrite.fused}"
+        else:
+            return {
+                "rewrite": f"{rewrite.collective} -> {rewrite.fused}"
+                if rewrite.expected
+                else "none"
+            }
+        raise Violation("rewrite", problem)
+
+
+class CompileDynamic(Compile):
+    """The number of rows is symbolic, as the number of tokens is in a served model."""
+
+    settings: ClassVar[dict[str, Any]] = {"dynamic": None}
+
+    def __call__(self, size: int) -> Any:
+        op = OPS[self.call.provider.op]
+        for name, tensor in zip(op.tensors, self.call.tensors(size), strict=True):
+            if name not in op.weights:
+                torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        return super().__call__(size)
+
+    def finish(self) -> Mapping[str, str]:
+        graphs, sizes = self._counters["stats"]["unique_graphs"], len(self.call.sizes)
+        if graphs >= sizes > 1:
+            raise Violation("recompile", f"{sizes} sizes took {graphs} graphs: the size is pinned")
+        return {**super().finish(), "dynamic graphs": f"{graphs} for {sizes} sizes"}
+
+
+class ReduceOverhead(Compile):
+    settings: ClassVar[dict[str, Any]] = {"dynamic": False, "mode": "reduce-overhead"}
+    reuses_results = True
+
+    def prepare(self, size: int) -> None:
+        torch.compiler.cudagraph_mark_step_begin()
+
+    def finish(self) -> Mapping[str, str]:
+        if self._counters["inductor"]["cudagraph_skips"]:
+            raise Unsupported("Inductor declined to record a graph, so nothing was replayed")
+        return super().finish()

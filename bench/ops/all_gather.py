@@ -1,0 +1,33 @@
+from bench.cases import Sample, Shape
+from bench.lazy import torch
+from bench.ops.contract import Expected, Op, Problem, every_axis
+from bench.ops.sums import message_sizes
+
+
+class AllGather(Op):
+    """all_gather(x, dim, group): every rank's x, joined along dim in group-rank order."""
+
+    name = "all_gather"
+    distributed = only_communicates = True
+
+    def upstream(self) -> list[Sample]:
+        return [Sample((2, 3, 4), {"dim": -1}), Sample((128, 128), {"dim": 0})]
+
+    def variants(self, extent: Shape) -> list[Sample]:
+        return every_axis(extent, len(extent))
+
+    def corners(self) -> list[Sample]:
+        return message_sizes(dim=0)
+
+    def model_shapes(self) -> list[Sample]:
+        return [Sample((rows, 7168), {"dim": 0}) for rows in (2, 128, 1024)]
+
+    def bus_share(self, ranks: int) -> float:
+        return ranks - 1
+
+    def expect(self, problem: Problem) -> tuple[Expected, ...]:
+        joined = torch.cat(problem.inputs["x"].unbind(), problem.params["dim"])
+        bound, number = torch.zeros_like(joined), problem.format
+        if problem.departures.flush_subnormals:
+            bound.masked_fill_(joined.abs() < number.tiny, number.tiny)
+        return (Expected(joined, bound, number.name, verbatim=True),)

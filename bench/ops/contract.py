@@ -1,0 +1,147 @@
+"""What an op declares. Probes, modes and reports know an op only through this."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from bench.cases import Sample, Shape
+from bench.departures import Departures
+from bench.errors import UsageError
+from bench.lazy import torch
+from bench.ops.formats import Format
+
+OPS: dict[str, Op] = {}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor argument, as the value patterns need to know it."""
+
+    shape: Shape
+    span: int = 16
+    """How many neighbours along the last axis are reduced together."""
+    sharded: bool = False
+    """`shape` is the whole tensor's, and each rank gets a slice of the last axis."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One call as the oracle sees it."""
+
+    inputs: dict[str, torch.Tensor]
+    """Each argument in fp64, stacked by group rank."""
+    params: dict[str, Any]
+    rank: int
+    ranks: int
+    format: Format
+    departures: Departures
+    whole_numbers: bool
+
+    def rounding(self, values: torch.Tensor, number: Format | None = None) -> torch.Tensor:
+        """The error of one permitted rounding; infinite where it may overflow."""
+        number = number or self.format
+        error = number.half_step(values)
+        if self.departures.truncates:
+            error *= 2
+        if self.departures.flush_subnormals:
+            error.masked_fill_(values.abs() < number.tiny, number.tiny)
+        return error.masked_fill_(values.abs() > number.max, math.inf)
+
+    def underflow(self, number: Format) -> float:
+        return number.tiny if self.departures.flush_subnormals else number.underflow
+
+    def rounded(self, value: torch.Tensor, slack: torch.Tensor) -> Expected:
+        """An output that is within `slack` of `value` before its last rounding."""
+        return Expected(value, slack + self.rounding(value.abs() + slack), self.format.name)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output: each element must be within `bound` of `value`."""
+
+    value: torch.Tensor
+    bound: torch.Tensor
+    """Where it is not finite, the element is not judged."""
+    dtype: str
+    verbatim: bool = False
+    """A copy: the sign of zero counts, and NaN must stay NaN."""
+    any_positive: torch.Tensor | None = None
+    """Elements that may be any positive finite number."""
+    strides: Shape | None = None
+
+
+class Op(ABC):
+    """Subclassing with a `name` registers the op."""
+
+    name: ClassVar[str]
+    tensors: ClassVar[tuple[str, ...]] = ("x",)
+    weights: ClassVar[tuple[str, ...]] = ()
+    """The tensors that keep their shape when the number of rows changes."""
+    outputs: ClassVar[tuple[str, ...]] = ("output",)
+    distributed: ClassVar[bool] = False
+    """The last argument is a process group."""
+    only_communicates: ClassVar[bool] = False
+    same_on_all_ranks: ClassVar[bool] = False
+    needs_fp8: ClassVar[bool] = False
+    row_axis: ClassVar[int] = -2
+    """Where a sample's shape holds the rows."""
+    max_width: ClassVar[int] = 1 << 17
+    compiled_samples: ClassVar[int] = 1
+    """How many of the upstream samples are also compiled."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            if cls.name in OPS:
+                raise UsageError(f"duplicate op {cls.name!r}")
+            OPS[cls.name] = cls()
+
+    @abstractmethod
+    def upstream(self) -> list[Sample]:
+        """The inputs of the `upstream` suite."""
+
+    @abstractmethod
+    def expect(self, problem: Problem) -> tuple[Expected, ...]:
+        """The fp64 oracle and its bounds, one entry per output."""
+
+    def variants(self, extent: Shape) -> list[Sample]:
+        """The ways to call the op on about `extent`, which is (rows..., width)."""
+        return [Sample(extent)]
+
+    def corners(self) -> list[Sample]:
+        """Inputs at limits that only this op has."""
+        return []
+
+    def model_shapes(self) -> list[Sample]:
+        """The inputs of the `perf` suite."""
+        return []
+
+    def flops(self, sample: Sample, ranks: int) -> int:
+        """Per rank, for an op that is bound by arithmetic."""
+        return 0
+
+    def bus_share(self, ranks: int) -> float:
+        """The bytes that cross a rank's link for each byte of x, as nccl-tests counts them."""
+        return 0.0
+
+    def fit(self, sample: Sample, ranks: int) -> Sample:
+        """The nearest sample, no smaller, that is valid for this many ranks."""
+        return sample
+
+    def arguments(self, sample: Sample) -> dict[str, Argument]:
+        return {name: Argument(sample.shape) for name in self.tensors}
+
+    def keeps_rows_apart(self, sample: Sample) -> bool:
+        """Whether output row i depends on input row i alone."""
+        axes = len(self.arguments(sample)[self.tensors[0]].shape)
+        return axes > 1 and sample.params.get("dim", -1) % axes != axes - 2
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def every_axis(shape: Shape, axes: int) -> list[Sample]:
+    return [Sample(shape, {"dim": dim}) for dim in (*range(axes), *range(-axes, 0))]

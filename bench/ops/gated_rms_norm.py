@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+import math
+
+from bench.cases import Sample, Shape
+from bench.lazy import torch
+from bench.ops.contract import Argument, Expected, Op, Problem, round_up
+from bench.ops.formats import FLOAT32
+
+EPSILONS = (1e-6, 1e-5, 1e-2, 1e-6, 1e-12)
+
+
+class GatedRmsNorm(Op):
+    """gated_rms_norm(x, gate, weight, n_groups, eps, group). A shape holds the full width."""
+
+    name = "gated_rms_norm"
+    tensors = ("x", "gate", "weight")
+    weights = ("weight",)
+    distributed = True
+
+    def upstream(self) -> list[Sample]:
+        views = {"x": "sliced", "gate": "sliced"}
+        return [
+            Sample((8, 128, width), {"n_groups": groups, "eps": 1e-6}, layouts=views)
+            for width, groups in ((64, 1), (64, 2), (64, 4), (100, 5))
+        ]
+
+    def variants(self, extent: Shape) -> list[Sample]:
+        *rows, width = extent
+        choices = [(width, 1), (2 * width, 2), *((width, groups) for groups in (3, 4, 5, 8, 12))]
+        return [
+            Sample((*rows, full), {"n_groups": groups, "eps": EPSILONS[(full + groups) % 5]})
+            for full, groups in choices
+        ]
+
+    def corners(self) -> list[Sample]:
+        shapes = [(5, 24, 24), (5, 48, 24), (9, 4096, 64), (3, 8192, 8), (7, 120, 6), (7, 84, 7)]
+        return [
+            Sample((rows, width), {"n_groups": groups, "eps": 1e-6}, values="scales")
+            for rows, width, groups in shapes
+        ]
+
+    def fit(self, sample: Sample, ranks: int) -> Sample:
+        multiple = math.lcm(int(sample.params["n_groups"]), ranks)
+        return sample.resized(-1, round_up(sample.shape[-1], multiple))
+
+    def arguments(self, sample: Sample) -> dict[str, Argument]:
+        span = sample.shape[-1] // int(sample.params["n_groups"])
+        rows = Argument(sample.shape, span, sharded=True)
+        return {"x": rows, "gate": rows, "weight": Argument(sample.shape[-1:], sharded=True)}
+
+    def model_shapes(self) -> list[Sample]:
+        shapes = [(1024, 64, 4), (16, 8192, 8), (4096, 8192, 1), (4096, 8192, 8), (8192, 4096, 64)]
+        shapes += [(9001, 5120, 1), (12000, 3000, 5)]
+        return [Sample((rows, width), {"n_groups": n, "eps": 1e-6}) for rows, width, n in shapes]
+
+    def expect(self, problem: Problem) -> tuple[Expected, ...]:
+        n_groups, number, unit = problem.params["n_groups"], problem.format, FLOAT32.unit
+        whole = [torch.cat(problem.inputs[name].unbind(), -1) for name in self.tensors]
+        span = whole[0].shape[-1] // n_groups
+        x, gate, weight = (tensor.unflatten(-1, (n_groups, span)) for tensor in whole)
+        silu = gate * torch.sigmoid(gate)
+        h = x * silu
+        size = h.abs()
+        energy = h.square().mean(-1, keepdim=True) + problem.params["eps"]
+        scale = energy.rsqrt()
+
+        # In float32: exp errs in proportion to its argument, and gives up near the subnormals.
+        h_error = size * unit * (16 + 4 * gate.clamp(-200, 0).abs())
+        h_error += x.abs() * (1 + gate.abs()) * 4 * FLOAT32.tiny + problem.underflow(FLOAT32)
+        if problem.departures.flush_subnormals:
+            h_error += number.tiny * (x.abs() + silu.abs())
+        # One early rounding to the dtype, of silu, h, the scale or the normalised value.
+        lost = problem.underflow(number)
+        early = size * number.unit + lost * torch.maximum(x.abs().clamp_min(1), 1 / scale)
+        early += lost * size / scale
+        early_in_h = torch.maximum(
+            (number.nearest(h) - h).abs(), x.abs() * (number.nearest(silu) - silu).abs()
+        )
+        if problem.departures.truncates:
+            early, early_in_h = 2 * early, 2 * early
+
+        # Errors in h also reach the scale, as do the adds of the sum of squares.
+        moved = 2 * h_error + early_in_h
+        drift = (moved * (2 * size + moved)).mean(-1, keepdim=True) + problem.underflow(FLOAT32)
+        drift = drift / energy + math.expm1((span + 4) * unit)
+        scale_error = (1 - drift).clamp_min(0).rsqrt() - 1 + 8 * unit
+        slack = (h_error + early + (size + h_error + early) * scale_error) * scale * weight.abs()
+        slack += problem.underflow(FLOAT32) * (scale + size + weight.abs())
+
+        overflows = (size * (1 + 2 * number.unit) > number.max).any(-1, keepdim=True)
+        overflows |= energy * span * (1 + drift) > FLOAT32.max
+        overflows = overflows | (torch.maximum(size, scale) * weight.abs() > FLOAT32.max)
+        value, slack = (
+            tensor.flatten(-2).tensor_split(problem.ranks, -1)[problem.rank]
+            for tensor in (h * scale * weight, slack.masked_fill_(overflows, math.inf))
+        )
+        return (problem.rounded(value, slack),)

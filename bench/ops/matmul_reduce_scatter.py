@@ -1,0 +1,32 @@
+from bench.cases import Sample
+from bench.lazy import torch
+from bench.ops.contract import Expected, Problem, round_up
+from bench.ops.matmul import CollectiveMatmul
+from bench.ops.sums import dot_products, sum_over_ranks
+
+
+class MatmulReduceScatter(CollectiveMatmul):
+    """matmul_reduce_scatter(a, b, dim, group): reduce_scatter(a @ b, dim)."""
+
+    name = "matmul_reduce_scatter"
+
+    def fit(self, sample: Sample, ranks: int) -> Sample:
+        axes = len(sample.shape) - 1
+        dim = int(sample.params["dim"]) % axes
+        axis = -1 if dim == axes - 1 else dim
+        return sample.resized(axis, round_up(sample.shape[axis], ranks))
+
+    def expect(self, problem: Problem) -> tuple[Expected, ...]:
+        a, b = problem.inputs["a"], problem.inputs["b"]
+        axis = problem.params["dim"] % (a.ndim - 1) + 1
+        if axis == a.ndim - 1:
+            b = b.tensor_split(problem.ranks, -1)[problem.rank]
+        else:
+            a = a.tensor_split(problem.ranks, axis)[problem.rank]
+        if a.ndim == 4:
+            b = b.unsqueeze(1)
+        partials, errors = dot_products(a, b, problem, a.shape[-1] * problem.ranks)
+        rounding = problem.rounding(partials.abs() + errors)
+        representable = (errors == 0) & (problem.format.nearest(partials) == partials)
+        errors = errors + torch.where(representable & rounding.isfinite(), 0.0, rounding)
+        return (sum_over_ranks(partials, problem, errors),)

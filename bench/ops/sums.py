@@ -1,0 +1,62 @@
+"""Sums across ranks and dot products: the bounds that several ops share."""
+
+from __future__ import annotations
+
+import math
+
+from bench.cases import Sample
+from bench.lazy import torch
+from bench.ops.contract import Expected, Problem
+from bench.ops.formats import FLOAT32
+
+EXACT_IN_FLOAT32 = 2.0**22
+"""Integer sums below this are exact even in matrix units, which align and truncate addends."""
+
+
+def sum_over_ranks(
+    terms: torch.Tensor, problem: Problem, term_errors: torch.Tensor | None = None
+) -> Expected:
+    """The sum of `terms` along axis 0, in any order, with a rounding after each add."""
+    number, total = problem.format, terms.sum(0)
+    slack = torch.zeros_like(total) if term_errors is None else term_errors.sum(0)
+    if problem.departures.flush_subnormals:
+        slack += len(terms) * number.tiny
+    if len(terms) == 1:
+        return Expected(total, slack.masked_fill_(~total.isfinite(), math.inf), number.name)
+    if len(terms) == 2 and not problem.whole_numbers:
+        return problem.rounded(total, slack)
+
+    # No partial sum exceeds the sum of the positive terms, or that of the negative ones.
+    reach = (terms.abs().sum(0) + total.abs()) / 2
+    inexact = (slack > 0) | (reach > 2.0**number.precision) if problem.whole_numbers else None
+    accumulator = FLOAT32 if problem.departures.accumulate == "float32" else number
+    for _ in range(len(terms) - (2 if accumulator is number else 1)):
+        slack = slack + problem.rounding(reach + slack, accumulator)
+    expected = problem.rounded(total, slack)
+    if inexact is not None:
+        expected.bound.mul_(inexact)
+    return expected
+
+
+def dot_products(
+    a: torch.Tensor, b: torch.Tensor, problem: Problem, additions: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """`a @ b`, and the error of accumulating it in float32 in any order."""
+    magnitude = a.abs() @ b.abs()
+    # The matrix units that take 16-bit inputs truncate when they add.
+    unit = FLOAT32.unit if problem.format is FLOAT32 else 2 * FLOAT32.unit
+    error = magnitude * math.expm1((additions + 1) * unit) + additions * FLOAT32.underflow
+    departures = problem.departures
+    if departures.flush_subnormals or problem.format.name in departures.matmul_flushes:
+        tiny = problem.format.tiny
+        error += (a.abs() * (a.abs() < tiny)) @ b.abs() + a.abs() @ (b.abs() * (b.abs() < tiny))
+        error += 2 * additions * FLOAT32.tiny + tiny
+    if problem.whole_numbers:
+        error *= magnitude * problem.ranks > EXACT_IN_FLOAT32
+    return a @ b, error.masked_fill_(magnitude + error > FLOAT32.max, math.inf)
+
+
+def message_sizes(**params: int) -> list[Sample]:
+    """Flat messages on and around the sizes at which collectives change algorithm."""
+    limits = (20_480, 40_960, 81_920, 1 << 17, 1 << 18)
+    return [Sample((limit + step,), {**params}) for limit in limits for step in (-8, 0, 1, 8)]

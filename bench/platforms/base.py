@@ -1,0 +1,154 @@
+"""What a platform provides to the ranks."""
+
+import os
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+import torch.distributed as dist
+
+from bench.cases import Case
+from bench.ops import OPS
+from bench.probes.layouts import Copied, Placed
+from bench.registry import Provider
+
+NEVER = timedelta(days=1)
+"""The supervisor keeps the deadlines."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    platform: str
+    name: str
+    arch: str
+    devices: int
+    memory_bytes: int = 0
+    """Of one device."""
+    driver: str = ""
+    departures: dict[str, Any] = field(default_factory=dict)
+    fp8: bool = True
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One rank process, and where it meets the others."""
+
+    rank: int
+    world_size: int
+    folder: Path
+    listener: socket.socket | None
+    """Bound to a free loopback port, if the ranks meet over TCP."""
+    first_device: int = 0
+
+    def store(self) -> dist.Store:
+        if self.listener is None:
+            return dist.FileStore(str(self.folder / "store"), self.world_size)
+        host, port = self.listener.getsockname()
+        socket_fd = self.listener.fileno() if self.rank == 0 else None
+        return dist.TCPStore(
+            host, port, self.world_size, self.rank == 0, NEVER, master_listen_fd=socket_fd
+        )
+
+
+class Platform(ABC):
+    name: ClassVar[str]
+    backend: ClassVar[str]
+    compile_backend: ClassVar[str] = "inductor"
+    placement: ClassVar[type[Placed] | type[Copied]] = Placed
+    ranks_are_threads: ClassVar[bool] = False
+    compiles_every_call: ClassVar[bool] = False
+    can_share_devices: ClassVar[bool] = False
+    has_graphs: ClassVar[bool] = False
+
+    device: torch.device
+    hardware: Hardware
+    shares_device = False
+
+    @abstractmethod
+    def inspect(self) -> Hardware:
+        """Runs in a process of its own. Raises InfrastructureError if there is no device."""
+
+    def lanes(self, cores: int) -> int:
+        """How many sets of ranks may run at once."""
+        return 1
+
+    def cannot_run(self, case: Case, provider: Provider) -> str | None:
+        if case.mode in ("graph", "reduce-overhead") and not self.has_graphs:
+            return f"{self.name} has no graph capture"
+        if OPS[case.op].needs_fp8 and not self.hardware.fp8:
+            return f"{self.hardware.arch} has no FP8 (e4m3)"
+        return None
+
+    def serve(self, seat: Seat, loop: Callable[[int], None]) -> None:
+        """Open the device, join the other ranks, and run `loop(rank)`."""
+        self.open(seat)
+        dist.init_process_group(
+            self.backend,
+            store=seat.store(),
+            rank=seat.rank,
+            world_size=seat.world_size,
+            timeout=NEVER,
+        )
+        loop(seat.rank)
+
+    @abstractmethod
+    def open(self, seat: Seat) -> None:
+        """Set `device`."""
+
+    def group(self, rank: int, groups: Sequence[Sequence[int]]) -> dist.ProcessGroup:
+        """Make the process groups, as every rank must, and return this rank's."""
+        if len(groups) == 1:
+            return dist.distributed_c10d._get_default_group()
+        made = [dist.new_group(list(members), timeout=NEVER) for members in groups]
+        own: dist.ProcessGroup = made[[rank in members for members in groups].index(True)]
+        return own
+
+    def snapshot(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Copy results as they are at this point in the stream, without waiting for them."""
+        return [output.clone() for output in outputs]
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the device, and raise any error that it holds."""
+
+    def cpu_fallbacks(self) -> list[str]:
+        """The ops that the backend ran on the CPU in silence, since this was last asked."""
+        return []
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """How long the device takes over the work that this call gives it."""
+        self.synchronize()
+        began = time.perf_counter()
+        work()
+        self.synchronize()
+        return time.perf_counter() - began
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Give cached blocks back, for other ranks to use."""
+
+    def stall(self) -> None:
+        """Make this rank late for its next call."""
+        time.sleep(0.001)
+
+
+_current: Platform
+
+
+def enter(platform: Platform, seat: Seat) -> None:
+    global _current
+    _current = platform
+    platform.shares_device = (
+        platform.can_share_devices and seat.world_size > platform.hardware.devices
+    )
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(name, "lo")
+
+
+def current() -> Platform:
+    """The platform of this rank."""
+    return _current

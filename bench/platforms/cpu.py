@@ -1,0 +1,31 @@
+import os
+import platform
+
+import torch
+
+from bench.platforms.base import Hardware, Platform, Seat
+
+MEMORY_PER_LANE = 4 << 30
+
+
+class Cpu(Platform):
+    name = "cpu"
+    backend = "gloo"
+
+    def inspect(self) -> Hardware:
+        return Hardware(
+            self.name,
+            name=f"CPU ({torch.backends.cpu.get_cpu_capability()})",
+            arch=platform.machine(),
+            devices=len(os.sched_getaffinity(0)),
+            memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            # The bfloat16 dot-product instructions of x86 and Arm read subnormals as zero.
+            departures={"matmul_flushes": ("bfloat16",)},
+        )
+
+    def lanes(self, cores: int) -> int:
+        return min(max(2, cores // 2), cores, 8, self.hardware.memory_bytes // MEMORY_PER_LANE)
+
+    def open(self, seat: Seat) -> None:
+        self.device = torch.device("cpu")
+        self.shares_device = seat.world_size > 1

@@ -1,0 +1,114 @@
+"""NVIDIA and AMD, which PyTorch serves through the same `torch.cuda` interface."""
+
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bench.errors import InfrastructureError
+from bench.platforms.base import Hardware, Platform, Seat
+
+MEMORY_PER_LANE = 10 << 30
+
+
+class Gpu(Platform):
+    backend = "nccl"
+    can_share_devices = has_graphs = True
+
+    @abstractmethod
+    def describe(self, properties: Any, devices: int) -> Hardware: ...
+
+    def inspect(self) -> Hardware:
+        if not (torch.version.hip if self.name == "rocm" else torch.version.cuda):
+            raise InfrastructureError(
+                f"torch {torch.__version__} is not a {self.name} build, so it would use the CPU"
+            )
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            raise InfrastructureError(f"torch can use no {self.name} device: {error}") from error
+        return self.describe(torch.cuda.get_device_properties(0), torch.cuda.device_count())
+
+    def lanes(self, cores: int) -> int:
+        return min(cores // 3, 5, self.hardware.memory_bytes // MEMORY_PER_LANE)
+
+    def open(self, seat: Seat) -> None:
+        if self.shares_device:
+            # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
+            os.environ.update(
+                NCCL_HOSTID=f"rank-{seat.rank}",
+                NCCL_IB_DISABLE="1",
+                TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES="1",
+                TORCH_SYMM_MEM_DISABLE_MULTICAST="1",
+            )
+        self.device = torch.device("cuda", (seat.first_device + seat.rank) % self.hardware.devices)
+        torch.cuda.set_device(self.device)
+        matmul = torch.backends.cuda.matmul
+        matmul.allow_tf32 = False
+        matmul.allow_fp16_reduced_precision_reduction = False
+        matmul.allow_bf16_reduced_precision_reduction = False
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.stall()  # The launch then happens while the device is busy, outside the interval.
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()
+
+    def stall(self) -> None:
+        torch.cuda._sleep(500_000)
+
+
+class Cuda(Gpu):
+    name = "cuda"
+
+    def describe(self, properties: Any, devices: int) -> Hardware:
+        return Hardware(
+            self.name,
+            properties.name,
+            f"sm_{properties.major}{properties.minor}",
+            devices,
+            properties.total_memory,
+            _driver_version("/proc/driver/nvidia/version"),
+            fp8=(properties.major, properties.minor) >= (8, 9),
+        )
+
+
+class Rocm(Gpu):
+    name = "rocm"
+
+    def describe(self, properties: Any, devices: int) -> Hardware:
+        arch = properties.gcnArchName.partition(":")[0]
+        departures: dict[str, Any] = {}
+        if arch.startswith("gfx94"):
+            departures = {"fp8_dtype": "float8_e4m3fnuz", "fp8_max": 240.0}
+        elif arch == "gfx90a":
+            departures = {"matmul_flushes": ("float16", "bfloat16")}
+        return Hardware(
+            self.name,
+            properties.name,
+            arch,
+            devices,
+            properties.total_memory,
+            _driver_version("/sys/module/amdgpu/version"),
+            departures,
+            fp8=arch.startswith(("gfx94", "gfx95", "gfx12")),
+        )
+
+
+def _driver_version(file: str) -> str:
+    path = Path(file)
+    version = re.search(r"\b\d+(\.\d+)+", path.read_text()) if path.exists() else None
+    return version[0] if version else ""

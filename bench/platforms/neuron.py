@@ -1,0 +1,106 @@
+"""AWS Inferentia and Trainium: torch-xla up to PyTorch 2.9, the native backend after it."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from bench.errors import InfrastructureError
+from bench.platforms.base import NEVER, Hardware, Platform, Seat
+from bench.platforms.xla import Xla, library
+from bench.probes.layouts import Copied
+
+SYSFS = Path("/sys/devices/virtual/neuron_device")
+NODES = Path("/dev")
+DRIVER = Path("/sys/module/neuron/version")
+
+
+def neuron() -> Platform:
+    return NeuronXla() if importlib.util.find_spec("torch_xla") else NeuronNative()
+
+
+def _inspect() -> Hardware:
+    """Without opening the runtime: a process that does keeps every core until it exits."""
+    chips = sorted(node.name for node in NODES.glob("neuron[0-9]*"))
+    kinds = [SYSFS / chip / "info/architecture/instance_type" for chip in chips]
+    if not chips or not kinds[0].exists():
+        raise InfrastructureError("no Neuron device: the driver lists none for /dev/neuron*")
+    if not importlib.util.find_spec("torch_neuronx"):
+        raise InfrastructureError("torch-neuronx is not installed, so torch would use the CPU")
+    arch = kinds[0].read_text().lower()[:4]
+    return Hardware(
+        "neuron",
+        name=f"AWS {arch}",
+        arch=arch,
+        devices=len(chips) * (2 if arch in ("inf2", "trn1") else 8 // _cores_per_logical()),
+        driver=DRIVER.read_text().strip() if DRIVER.exists() else "",
+        departures={"flush_subnormals": True},
+        # The compiler rejects float8_e4m3fn: Neuron's own e4m3 is another format.
+        fp8=False,
+    )
+
+
+def _cores_per_logical() -> int:
+    return int(os.environ.get("NEURON_LOGICAL_NC_CONFIG", "2"))
+
+
+def _claim_core(seat: Seat, arch: str) -> None:
+    """Both backends give a rank the core with its local number."""
+    flags = [os.environ.get("NEURON_CC_FLAGS", ""), "--auto-cast=none"]
+    if arch not in ("inf2", "trn1"):
+        flags.append(f"--logical-nc-config={_cores_per_logical()}")
+    os.environ.setdefault("NEURON_COMPILE_CACHE_URL", "/var/tmp/neuron-compile-cache")
+    os.environ.update(
+        NEURON_CC_FLAGS=" ".join(flags).strip(),
+        RANK=str(seat.rank),
+        LOCAL_RANK=str(seat.rank),
+        WORLD_SIZE=str(seat.world_size),
+        LOCAL_WORLD_SIZE=str(seat.world_size),
+        MASTER_ADDR="127.0.0.1",
+    )
+
+
+class NeuronXla(Xla):
+    name = "neuron"
+
+    def inspect(self) -> Hardware:
+        return _inspect()
+
+    def open(self, seat: Seat) -> None:
+        _claim_core(seat, self.hardware.arch)
+        os.environ.update(PJRT_DEVICE="NEURON", NEURONCORE_NUM_DEVICES=str(seat.world_size))
+        # The two steps of torch-xla's own launcher, which cannot replace a rank that dies.
+        library("torch_xla._internal.neuron").num_local_processes()
+        library("torch_neuronx")
+        library("torch_xla.distributed.xla_backend")
+        library("torch_xla._internal.pjrt").initialize_multiprocess(seat.rank, seat.world_size)
+        self.device = library("torch_xla").device()
+        self.expect_world(seat.world_size)
+
+
+class NeuronNative(Platform):
+    name = backend = compile_backend = "neuron"
+    placement = Copied
+    compiles_every_call = True
+
+    def inspect(self) -> Hardware:
+        return _inspect()
+
+    def open(self, seat: Seat) -> None:
+        _claim_core(seat, self.hardware.arch)
+        library("torch_neuronx")
+        self.device = torch.device("neuron")
+
+    def synchronize(self) -> None:
+        library("torch_neuronx").synchronize()
+
+    def cpu_fallbacks(self) -> list[str]:
+        found = sorted(library("torch_neuronx").get_fallback_ops())
+        library("torch_neuronx").clear_op_tracking()
+        return found

@@ -1,0 +1,140 @@
+"""torch-xla: lazy tensors that are compiled when a result is needed."""
+
+import importlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from bench.cases import Case
+from bench.errors import InfrastructureError
+from bench.ops import OPS
+from bench.platforms.base import NEVER, Hardware, Platform, Seat
+from bench.probes.layouts import Copied
+from bench.registry import Provider
+
+
+def library(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InfrastructureError(f"cannot import {module}: {error}") from error
+
+
+class Xla(Platform):
+    backend = "xla"
+    compile_backend = "openxla"
+    placement = Copied
+    compiles_every_call = True
+
+    def cannot_run(self, case: Case, provider: Provider) -> str | None:
+        if case.sample.sequence == "timed":
+            return "XLA has no device timer"
+        if case.mode == "opcheck":
+            return "opcheck needs tensors with storage, which XLA's lack"
+        if case.mode == "compile-dynamic":
+            return "XLA compiles static shapes only"
+        if case.mode == "compile" and OPS[case.op].distributed:
+            return "the openxla backend cannot compile collectives"
+        if set(case.sample.layouts.values()) - {"sliced", "transposed"}:
+            return "XLA tensors have no strides"
+        return super().cannot_run(case, provider)
+
+    def expect_world(self, size: int) -> None:
+        """Ranks that do not know of each other would each 'reduce' their own input."""
+        found = library("torch_xla.runtime").world_size()
+        if found != size:
+            raise InfrastructureError(f"XLA sees {found} ranks, not {size}")
+
+    def snapshot(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        self.launch()
+        return [output.cpu() for output in outputs]
+
+    def launch(self) -> None:
+        library("torch_xla").sync(wait=False)
+
+    def cpu_fallbacks(self) -> list[str]:
+        metrics = library("torch_xla.debug.metrics")
+        found = [name for name in metrics.executed_fallback_ops() if "_local_scalar" not in name]
+        metrics.clear_counters()
+        return found
+
+
+class XlaCpu(Xla):
+    """XLA's CPU plug-in. It runs the code that Neuron runs, with threads for ranks."""
+
+    name = "xla-cpu"
+    ranks_are_threads = True
+
+    def __init__(self) -> None:
+        self._thread = threading.local()
+        self._compiler = threading.Lock()
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        device: torch.device = self._thread.device
+        return device
+
+    def inspect(self) -> Hardware:
+        self._configure(1)
+        library("torch_xla")
+        return Hardware(
+            self.name, "XLA CPU plug-in", "xla", 4, departures={"flush_subnormals": True}
+        )
+
+    def lanes(self, cores: int) -> int:
+        return min(cores, 2)
+
+    def cannot_run(self, case: Case, provider: Provider) -> str | None:
+        if not provider.built_in:
+            return "ranks are threads here, so only built-in providers run"
+        if case.sample.split:
+            return "ranks are threads here, which cannot form subgroups"
+        return super().cannot_run(case, provider)
+
+    def _configure(self, ranks: int) -> None:
+        os.environ.update(
+            PJRT_DEVICE="CPU",
+            CPU_NUM_DEVICES=str(ranks),
+            # A collective occupies a pool thread on each rank until all have arrived.
+            XLA_THREAD_POOL_SIZE=str(2 * ranks + 2),
+            TPU_SKIP_MDS_QUERY="1",
+        )
+
+    def open(self, seat: Seat) -> None:
+        self._configure(seat.world_size)
+        self._arrived = threading.Barrier(seat.world_size)
+
+    def serve(self, seat: Seat, loop: Callable[[int], None]) -> None:
+        self.open(seat)
+        library("torch_xla.distributed.xla_backend")
+        model = library("torch_xla.core.xla_model")
+        devices = model.get_xla_supported_devices()
+        dist.init_process_group("xla", store=dist.HashStore(), rank=0, world_size=seat.world_size)
+
+        def run(rank: int) -> None:
+            self._thread.device = torch.device(devices[rank])
+            library("torch_xla")._XLAC._xla_set_default_device(devices[rank])
+            model.set_replication(self.device, devices)
+            self.expect_world(seat.world_size)
+            loop(rank)
+
+        threads = ThreadPoolExecutor(seat.world_size)
+        for future in [threads.submit(run, rank) for rank in range(seat.world_size)]:
+            future.result()
+
+    def group(self, rank: int, groups: Sequence[Sequence[int]]) -> dist.ProcessGroup:
+        """One object per thread, since the default group says 'rank 0' to all of them."""
+        kind = library("torch_xla.distributed.xla_backend").ProcessGroupXla
+        own: dist.ProcessGroup = kind(dist.HashStore(), rank, len(groups[0]), NEVER)
+        return own
+
+    def launch(self) -> None:
+        # The threads must share one executable, so one compiles and the rest find it cached.
+        self._arrived.wait()
+        with self._compiler:
+            super().launch()

@@ -1,0 +1,37 @@
+"""Random numbers that are the same on every platform: integer bits, then exact arithmetic."""
+
+from __future__ import annotations
+
+import math
+import zlib
+
+from bench.cases import Shape
+from bench.lazy import torch
+
+_UNIT_VARIANCE = math.sqrt(3) / 65536
+
+
+class Bits:
+    def __init__(self, key: str) -> None:
+        self._generator = torch.Generator().manual_seed(zlib.crc32(key.encode()))
+
+    def _words(self, count: int) -> torch.Tensor:
+        words = torch.empty(count, dtype=torch.int64)
+        return words.random_(-(1 << 63), None, generator=self._generator)
+
+    def integers(self, shape: Shape, low: int, high: int) -> torch.Tensor:
+        """Uniform on low..high, both included."""
+        return (self._words(math.prod(shape)) % (high - low + 1) + low).view(shape)
+
+    def signs(self, shape: Shape) -> torch.Tensor:
+        return self.integers(shape, 0, 1) * 2 - 1
+
+    def normal(self, shape: Shape) -> torch.Tensor:
+        """A sum of four uniforms, in float32: variance 1, magnitude below 3.5."""
+        count = math.prod(shape)
+        uniforms = self._words(max(count, 1)).view(torch.int16)[: 4 * count].view(4, count)
+        return uniforms.float().sum(0).mul_(_UNIT_VARIANCE).view(shape)
+
+
+def powers_of_two(exponents: torch.Tensor) -> torch.Tensor:
+    return ((exponents + 1023) << 52).view(torch.float64)

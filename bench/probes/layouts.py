@@ -1,0 +1,140 @@
+"""Views of the same values, inside memory that reveals a stray read or write."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from bench.cases import Shape
+from bench.lazy import torch
+
+GUARD = 1024
+"""Elements on each side of a tensor. A multiple of any vector width, so it keeps alignment."""
+POISONS = (math.inf, math.nan, -57344.0)
+"""A masked product hides a finite stray, and a max can hide a NaN, so each takes its turn."""
+
+
+def _strides(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order or range(len(shape))):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return strides
+
+
+def _inside(shape: Shape, axis: int, extra: int) -> list[int]:
+    """Strides of a slice of a tensor that is `extra` longer along `axis`."""
+    outer = list(shape)
+    outer[max(axis, -len(shape))] += extra
+    return _strides(outer)
+
+
+def _swapped(shape: Shape, first: int) -> list[int]:
+    order = list(range(len(shape)))
+    first = max(first, 0)
+    order[first : first + 2] = reversed(order[first : first + 2])
+    return _strides(shape, order)
+
+
+_STRIDES: dict[str, Callable[[Shape], Sequence[int]]] = {
+    "dense": _strides,
+    "offset": _strides,
+    "sliced": lambda shape: _inside(shape, -1, shape[-1]),
+    "padded": lambda shape: _inside(shape, -1, 3),
+    "packed": lambda shape: _inside(shape, -2, 2),
+    "stepped": lambda shape: [2 * stride for stride in _strides(shape)],
+    "transposed": lambda shape: _swapped(shape, len(shape) - 2),
+    "permuted": lambda shape: _swapped(shape, 0),
+    "broadcast": lambda shape: [0, *_strides(shape)[1:]],
+    "singleton": lambda shape: [
+        stride if size != 1 else 104 for size, stride in zip(shape, _strides(shape), strict=True)
+    ],
+    "far": lambda shape: [(1 << 31) // max(shape[0] - 1, 1) + 4096, *_strides(shape)[1:]],
+}
+_OFFSETS = {"offset": 1, "padded": 3, "sliced": 64}
+
+
+class Placed:
+    """One argument on the device. Its address is fixed, so a graph can be replayed on it."""
+
+    def __init__(self, shape: Shape, dtype: torch.dtype, layout: str, device: torch.device) -> None:
+        strides = _STRIDES[layout](shape)
+        start = GUARD + _OFFSETS.get(layout, 0)
+        reach = 1 + sum(max(n - 1, 0) * step for n, step in zip(shape, strides, strict=True))
+        memory = torch.empty(start + reach + GUARD, dtype=dtype, device=device)
+        # Not a view in autograd's eyes, or Dynamo would guard on the size of the whole block.
+        self.tensor = memory.new_empty(0).set_(memory.untyped_storage(), start, shape, strides)
+        self._geometry = (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr())
+        self._cells = memory.as_strided(shape, strides, start)
+        if layout == "broadcast":
+            self._cells = self._cells[:1]
+        self._watched = memory
+        if layout == "far":  # Gigabytes lie between the rows; they are never touched.
+            row = math.prod(shape[1:]) + 2 * GUARD
+            self._watched = memory.as_strided((shape[0], row), (strides[0], 1))
+        self._before = self._watched
+
+    def write(self, values: torch.Tensor) -> None:
+        """Fill with `values`, repeating their rows if there are too few."""
+        cells = self._cells
+        if cells.ndim < 2 or values.shape[-2] >= cells.shape[-2]:
+            cells.copy_(values[: len(cells)])
+            return
+        period = values.shape[-2]
+        repeats, rest = divmod(cells.shape[-2], period)
+        cells[..., : repeats * period, :].unflatten(-2, (repeats, period)).copy_(
+            values.unsqueeze(-3)
+        )
+        cells[..., repeats * period :, :].copy_(values[..., :rest, :])
+
+    def arm(self, values: torch.Tensor, poison: float) -> None:
+        """Write `values` amid poison, and remember all of it."""
+        self._watched.fill_(poison)
+        self.write(values)
+        self._before = self._watched.clone()
+
+    def spoil(self) -> None:
+        self._cells.fill_(math.nan)
+
+    def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
+        """What a call did to this argument since `arm`: 'input', 'surroundings' or nothing."""
+        if (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()) != self._geometry:
+            return "input"
+        if same_bits(self._watched, self._before):
+            return None
+        after = self._cells.clone()
+        self.write(values)
+        surroundings_intact = same_bits(self._watched, self._before)
+        self._cells.copy_(after)  # The result may be this very memory.
+        if surroundings_intact:
+            return None if in_place else "input"
+        return "surroundings"
+
+
+class Copied:
+    """An argument on a device that exposes neither addresses nor strides."""
+
+    def __init__(self, shape: Shape, dtype: torch.dtype, layout: str, device: torch.device) -> None:
+        self._shape, self._device = shape, device
+
+    def write(self, values: torch.Tensor) -> None:
+        if values.shape != self._shape:
+            values = values.index_select(-2, torch.arange(self._shape[-2]) % values.shape[-2])
+        self._before = values.contiguous()
+        self.tensor = self._before.to(self._device)
+
+    def arm(self, values: torch.Tensor, poison: float) -> None:
+        self.write(values)
+
+    def spoil(self) -> None:
+        """There is no memory to overwrite: the next `write` makes a new tensor."""
+
+    def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
+        return None if in_place or same_bits(self.tensor.cpu(), self._before) else "input"
+
+
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return torch.equal(as_integers(first), as_integers(second))

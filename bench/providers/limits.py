@@ -1,0 +1,41 @@
+"""The documented limits of vendors' kernels. Adapters refuse by these, never by asking the library:
+a library that declines an input which it should take must show up as red."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bench.errors import Unsupported
+from bench.lazy import torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.distributed import ProcessGroup
+
+GPUS = ("cuda", "rocm")
+
+
+def require(condition: bool, limit: str) -> None:
+    if not condition:
+        raise Unsupported(limit)
+
+
+def whole_groups(x: Tensor, group_size: int) -> None:
+    require(x.shape[-1] % group_size == 0, "needs a width that the group size divides")
+
+
+def contiguous(x: Tensor) -> None:
+    require(x.is_contiguous(), "needs contiguous input")
+
+
+def whole_world(group: ProcessGroup) -> None:
+    require(group.size() == torch.distributed.get_world_size(), "is set up for the whole world")
+
+
+def custom_all_reduce(x: Tensor, group: ProcessGroup, most_bytes: int) -> None:
+    whole_world(group)
+    contiguous(x)
+    require(group.size() in (2, 4, 6, 8), "needs 2, 4, 6 or 8 ranks")
+    size = x.numel() * x.element_size()
+    require(size % 16 == 0, "needs a multiple of 16 bytes")
+    require(0 < size <= most_bytes, f"takes 16 to {most_bytes} bytes")

@@ -1,0 +1,123 @@
+"""vLLM's group quantisers: the CUDA/HIP op, its Triton fallback, and the QuantFP8 layer."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from bench.providers import limits
+from bench.providers.evidence import called, dispatched
+from bench.providers.pytorch import platform_fp8
+from bench.providers.vllm.session import configure, vllm_provider
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+KERNEL = dispatched("_C.per_token_group_fp8_quant")
+
+
+@cache
+def _utilities() -> Any:
+    configure()
+    return importlib.import_module("vllm.model_executor.layers.quantization.utils.fp8_utils")
+
+
+@cache
+def _layers() -> Any:
+    configure()
+    return importlib.import_module("vllm.model_executor.layers.quantization.input_quant_fp8")
+
+
+def _departures(**others: Any) -> dict[str, Any]:
+    """vLLM keeps fnuz codes within 224, short of the format's 240."""
+    return ({"fp8_max": 224.0} if platform_fp8()[1] == 240 else {}) | others
+
+
+def _native_departures() -> dict[str, Any]:
+    return _departures(scale_floor=1 / (512 * _departures().get("fp8_max", 448.0)))
+
+
+def _dense_matrix(x: Tensor, group_size: int) -> None:
+    limits.whole_groups(x, group_size)
+    limits.contiguous(x)
+    limits.require(x.ndim == 2, "needs a matrix")
+
+
+_quant = partial(vllm_provider, "group_quant", factory=True)
+
+
+def _register_kernel(name: str, departures: dict[str, Any], **options: bool) -> None:
+    declared = partial(_departures, **departures)
+
+    @_quant(
+        name=name, platforms=limits.GPUS, setup=_utilities, evidence=KERNEL, departures=declared
+    )
+    def kernel(x: Tensor, group_size: int) -> Callable[..., Any]:
+        _dense_matrix(x, group_size)
+        return partial(_utilities().per_token_group_quant_fp8, **{"use_ue8m0": False} | options)
+
+
+_register_kernel("vllm", {})
+_register_kernel("vllm.column_major", {"scale_layout": "column-major"}, column_major_scales=True)
+_register_kernel(
+    "vllm.tma_aligned",
+    {"scale_layout": "tma-aligned"},
+    column_major_scales=True,
+    tma_aligned_scales=True,
+)
+_register_kernel("vllm.ue8m0", {"scale_format": "ue8m0", "scale_floor": 1e-10}, use_ue8m0=True)
+
+
+@_quant(
+    name="vllm.triton",
+    platforms=limits.GPUS,
+    setup=_utilities,
+    evidence=called(
+        "vLLM's Triton quantiser", lambda: _utilities()._per_token_group_quant_fp8, "run"
+    ),
+    departures=_departures,
+)
+def triton(x: Tensor, group_size: int) -> Callable[..., Any]:
+    limits.whole_groups(x, group_size)
+    limits.require(x.ndim == 2 and x.stride(1) == 1, "needs a matrix with contiguous rows")
+    limits.require(len(x) > 1, "is reached only by two or more rows with a gap between them")
+    quantise = _utilities().per_token_group_quant_fp8
+
+    def through_triton(x: Tensor, group_size: int) -> Any:
+        if x.is_contiguous():  # That would go to the CUDA op.
+            x = x.new_empty(x.shape[0], x.shape[1] + 16)[:, :-16].copy_(x)
+        return quantise(x, group_size, use_ue8m0=False)
+
+    return through_triton
+
+
+def _layer(group_size: int) -> Any:
+    shape = _layers().GroupShape(1, group_size)
+    return _layers().QuantFP8(
+        static=False, group_shape=shape, use_ue8m0=False, compile_native=False
+    )
+
+
+@_quant(
+    name="vllm.layer", platforms=limits.GPUS, setup=_layers, evidence=KERNEL, departures=_departures
+)
+def layer(x: Tensor, group_size: int) -> Callable[..., Any]:
+    _dense_matrix(x, group_size)
+    quantiser = _layer(group_size)
+    return lambda x, _: quantiser(x)
+
+
+@_quant(
+    name="vllm.native",
+    setup=_layers,
+    evidence=called(
+        "QuantFP8.forward_native", lambda: _layers().QuantFP8, "_quantize_group_native"
+    ),
+    departures=_native_departures,
+)
+def native(x: Tensor, group_size: int) -> Callable[..., Any]:
+    limits.contiguous(x)
+    quantiser = _layer(group_size)
+    return lambda x, _: quantiser.forward_native(x)

@@ -1,0 +1,139 @@
+"""Providers: their declaration, and the loading of built-in and plug-in files."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bench.cases import MODES
+from bench.departures import Departures
+from bench.errors import UsageError, unknown
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Proof that a provider's own kernel handled a call."""
+
+    of: str
+    watch: Callable[[], AbstractContextManager[list[str]]]
+    """Wraps a call, and yields a list that stays empty unless the kernel ran."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A compiler pass under test, and the ops that show whether it fired."""
+
+    collective: str
+    fused: str
+    inductor_options: Callable[[Any], dict[str, Any]]
+    """For a dtype, the settings that switch the pass on."""
+    expected: bool = True
+
+
+@dataclass(frozen=True)
+class Provider:
+    op: str
+    name: str
+    function: Callable[..., Any]
+    modes: Sequence[str] = MODES
+    departures: Mapping[str, Any] | Callable[[], Mapping[str, Any]] = field(default_factory=dict)
+    platforms: Sequence[str] | None = None
+    libraries: Sequence[str] = ()
+    """Top-level modules without which the provider is left out."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Set before anything is imported. Each distinct `env` gets its own ranks."""
+    tcp_store: bool = False
+    """The ranks meet through a TCP store instead of a file."""
+    setup: Callable[[], object] | None = None
+    """Runs once on every rank, before the first case."""
+    factory: bool = False
+    """`function` gets a case's arguments once, eagerly, and returns the callable to test."""
+    min_ranks: int = 1
+    capture: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Surrounds graph recording. May yield the stream to record on."""
+    evidence: Evidence | None = None
+    rewrite: Rewrite | None = None
+
+    @property
+    def built_in(self) -> bool:
+        return getattr(self.function, "__module__", "").startswith("bench.")
+
+    def answers_to(self, name: str) -> bool:
+        return is_variant(self.name, name)
+
+    def foreign_to(self, platform: str) -> str | None:
+        if self.platforms is None or platform in self.platforms:
+            return None
+        return f"needs {' or '.join(self.platforms)}"
+
+
+PROVIDERS: dict[tuple[str, str], Provider] = {}
+
+
+def is_variant(provider_name: str, selector: str) -> bool:
+    """`vllm` selects `vllm` and `vllm.triton`."""
+    return provider_name == selector or provider_name.startswith(selector + ".")
+
+
+def provider(op: str, name: str, **options: Any) -> Callable[[Function], Function]:
+    """Register an implementation of `op`. The options are the fields of `Provider`."""
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise UsageError(f"provider name {name!r} may hold only letters, digits, '_', '.' and '-'")
+    options = {key: value for key, value in options.items() if value is not None}
+    for key in options.keys() - Provider.__dataclass_fields__.keys():
+        raise UsageError(unknown("provider option", key, Provider.__dataclass_fields__))
+    if isinstance(options.get("modes"), str):
+        options["modes"] = [options["modes"]]
+    for mode in options.get("modes", ()):
+        if mode not in MODES:
+            raise UsageError(unknown("mode", mode, MODES))
+    if isinstance(options.get("departures"), Mapping):
+        Departures.of(options["departures"])
+
+    def register(function: Function) -> Function:
+        from bench.ops import OPS
+
+        if op not in OPS:
+            raise UsageError(unknown("op", op, OPS))
+        if (op, name) in PROVIDERS:
+            raise UsageError(f"duplicate provider: {op} already has one named {name!r}")
+        PROVIDERS[op, name] = Provider(op, name, function, **options)
+        return function
+
+    return register
+
+
+def load(plugins: Iterable[str] = (), selftest: bool = False) -> None:
+    """Register the built-in providers, then those of each plug-in file."""
+    importlib.import_module("bench.providers")
+    if selftest:
+        importlib.import_module("bench.selftest")
+    for index, path in enumerate(dict.fromkeys(Path(name).resolve() for name in plugins)):
+        _load_plugin(path, f"bench_plugin_{index}")
+
+
+def _load_plugin(path: Path, module_name: str) -> None:
+    loader = importlib.machinery.SourceFileLoader(module_name, str(path))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, loader))
+    module.__file__ = str(path)
+    sys.modules[module_name] = module
+    known = len(PROVIDERS)
+    try:
+        # Cached bytecode would hide an edit of equal length made within the same second.
+        exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        cause = error if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
+        raise UsageError(f"plug-in {path.name}{f':{line}' if line else ''}: {cause}") from error
+    if len(PROVIDERS) == known:
+        raise UsageError(f"plug-in {path.name} registers no provider; use @bench.provider(...)")

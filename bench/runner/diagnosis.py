@@ -1,0 +1,74 @@
+"""Words a mismatch: the worst element, and the pattern that the errors form."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import torch
+
+from bench.runner.comparison import Mismatch
+
+_RATIOS = {
+    -1.0: "the expected value negated",
+    0.5: "exactly half the expected value",
+    2.0: "exactly twice the expected value",
+}
+
+
+def describe(
+    name: str, mismatch: Mismatch, lookalikes: Mapping[str, torch.Tensor], part: str = ""
+) -> str:
+    got, expected, wrong = mismatch.got, mismatch.expected, mismatch.wrong
+    badness = mismatch.excess.nan_to_num(nan=math.inf).masked_fill(~wrong, -1)
+    at = tuple(int(i) for i in torch.unravel_index(badness.argmax(), got.shape))
+    index = [i + mismatch.first_row * (axis == got.ndim - 2) for axis, i in enumerate(at)]
+    wanted = f"{float(expected.value[at]):.9g}, bound {float(expected.bound[at]):.3g}"
+    if expected.any_positive is not None and expected.any_positive[at]:
+        wanted = "any positive finite number"
+    count = f"{int(wrong.sum())} of {wrong.numel()} elements are off {part}".strip()
+    worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {wanted}"
+    patterns = [*([] if part else _places(wrong)), *_values(mismatch, lookalikes)]
+    return "; ".join([f"{name}: {count}", worst, *patterns])
+
+
+def _places(wrong: torch.Tensor) -> Iterator[str]:
+    table = wrong.reshape(-1, wrong.shape[-1])
+    for noun, hit in (("column", table.any(0)), ("row", table.any(1))):
+        places, size = hit.nonzero().flatten(), len(hit)
+        first, last, count = int(places[0]), int(places[-1]), len(places)
+        plural = f"{count} {noun}s" if count > 1 else noun
+        gaps = places.diff().unique()
+        if count == size:
+            continue
+        if last - first + 1 > count:
+            if count > 3 and len(gaps) == 1:
+                yield f"only one {noun} in {int(gaps[0])}, from {noun} {first}"
+        elif last == size - 1:
+            yield f"only the last {plural}"
+        elif first == 0:
+            yield f"only the first {plural}"
+        else:
+            yield f"only {noun}s {first} to {last}" if count > 1 else f"only {noun} {first}"
+
+
+def _values(mismatch: Mismatch, lookalikes: Mapping[str, torch.Tensor]) -> Iterator[str]:
+    wrong, expected = mismatch.wrong, mismatch.expected
+    got, value, bound = mismatch.got[wrong], expected.value[wrong], expected.bound[wrong]
+    for label, other in lookalikes.items():
+        if other.shape == wrong.shape and got.any() and torch.equal(other[wrong], got):
+            yield f"equals {label}"
+            return
+    if not got.isfinite().any():
+        yield "all of them NaN or infinite, as unwritten or out-of-bounds memory is here"
+    elif not got.any():
+        yield "all of them zero"
+    elif len(got) >= 4:
+        ratio = float((got / value).nanmedian())
+        named = next((r for r in _RATIOS if abs(ratio - r) < 0.01 * abs(r)), ratio)
+        if ((got - named * value).abs() <= 2 * max(abs(named), 1) * bound).all():
+            yield _RATIOS.get(named, f"{ratio:.7g} times the expected value")
+        elif ((got.sort().values - value.sort().values).abs() <= bound.max()).all() and (
+            (got - value).abs().median() > 8 * bound.max()
+        ):
+            yield "the right values in another order"
+        elif (got.abs() < value.abs()).all() and len(got) >= 16:
+            yield "all of them too close to zero, as after truncation"

@@ -1,0 +1,103 @@
+"""The inside of a rank: it serves cases until it is killed."""
+
+import importlib.metadata
+import os
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+
+import torch
+import torch.distributed as dist
+
+from bench import registry
+from bench.cases import Case
+from bench.errors import Unsupported
+from bench.job import Job
+from bench.platforms import Platform, Seat
+from bench.platforms.base import enter
+from bench.registry import PROVIDERS, Provider
+from bench.runner import canary
+from bench.runner.trial import Trial
+from bench.runner.timing import time_case
+from bench.runner.verdicts import Verdict, raised, unusable
+
+
+def main(
+    job: Job, platform: Platform, env: Mapping[str, str], seat: Seat, links: Sequence[Connection]
+) -> None:
+    os.environ.update(env)
+    enter(platform, seat)
+
+    def loop(number: int) -> None:
+        if number == seat.rank:
+            registry.load(job.plugins, job.selftest)
+        Rank(platform, number, links[number - seat.rank]).serve()
+
+    try:
+        platform.serve(seat, loop)
+    except Exception as error:
+        for link in links:
+            link.send(raised(error, "start-up"))
+
+
+class Rank:
+    def __init__(self, platform: Platform, number: int, supervisor: Connection) -> None:
+        self.platform, self.number, self._supervisor = platform, number, supervisor
+        self.called: set[tuple[str, str, str]] = set()
+        """What has had its first call."""
+        self._groups: dict[str, dist.ProcessGroup] = {}
+        self._setups: dict[Callable[[], object], Verdict | None] = {}
+
+    def serve(self) -> None:
+        torch.set_grad_enabled(False)
+        self._supervisor.send(Verdict("passed"))
+        while True:
+            self._supervisor.send(self._verdict(*self._supervisor.recv()))
+
+    def _verdict(self, case: Case, seed: int, timing: bool) -> Verdict:
+        provider = PROVIDERS.get((case.op, case.provider), canary.PROVIDER)
+        try:
+            if provider.name != case.provider:
+                raise LookupError(f"the plug-in did not register {case.provider} on this rank")
+            if verdict := self._set_up(provider):
+                return verdict
+            return (
+                time_case(self, case, provider)
+                if timing
+                else Trial(self, case, provider, seed).run()
+            )
+        except Exception as error:
+            return raised(error, "harness")
+
+    def _set_up(self, provider: Provider) -> Verdict | None:
+        if provider.setup is None:
+            return None
+        if provider.setup not in self._setups:
+            self._setups[provider.setup] = None
+            try:
+                with self.phase("start-up"):
+                    provider.setup()
+            except Unsupported as refusal:
+                self._setups[provider.setup] = Verdict("skipped", "platform", str(refusal))
+            except Exception as error:
+                self._setups[provider.setup] = unusable(provider, error)
+        return self._setups[provider.setup]
+
+    def group(self, case: Case) -> dist.ProcessGroup:
+        if case.sample.split not in self._groups:
+            groups = case.sample.groups(case.world_size)
+            with self.phase("start-up"):
+                self._groups[case.sample.split] = self.platform.group(self.number, groups)
+        return self._groups[case.sample.split]
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        self._supervisor.send(name)
+        try:
+            yield
+        finally:
+            self._supervisor.send("case")
+
+    def report_progress(self) -> None:
+        self._supervisor.send("progress")

@@ -1,0 +1,85 @@
+"""Plans a job and starts its lanes. It has imported torch, but never touches a device."""
+
+import gc
+import importlib
+import os
+import signal
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from bench import platforms, registry
+from bench.cases import COMPILED_MODES
+from bench.errors import Exit, InfrastructureError
+from bench.job import Job
+from bench.runner import environment
+from bench.runner.batches import Batch
+from bench.runner.events import Events
+from bench.runner.lane import Lane
+from bench.runner.processes import FORK, keep_freed_memory, on_parent_death
+from bench.signals import interrupt_once
+from bench.runner.ranks import Site
+from bench.runner.scout import scout
+from bench.runner.verdicts import Verdict, to_result
+
+
+def supervise(job: Job, events: Events) -> Exit:
+    interrupt_once()
+    on_parent_death(signal.SIGTERM)
+    keep_freed_memory()
+    registry.load()
+    platform = platforms.named(job.platform)
+    with tempfile.TemporaryDirectory(prefix="accel-bench-", ignore_cleanup_errors=True) as scratch:
+        survey = scout(job, platform, Path(scratch))
+        plan, platform.hardware = survey.plan, survey.hardware
+        events.send(
+            "plan",
+            cases=[case.id for case in plan.cases],
+            left_out=plan.left_out,
+            required=plan.required,
+            hardware=asdict(survey.hardware),
+        )
+        if job.plan_only:
+            events.send("finished")
+            return Exit.GREEN
+        events.send("environment", **environment.describe())
+        for case, reason in survey.skips:
+            for seed in job.seeds:
+                skipped = to_result(case, seed, Verdict("skipped", "platform", reason))
+                events.send("result", **skipped.to_json())
+        if platform.name == "cpu" and any(case.mode in COMPILED_MODES for case in plan.cases):
+            # Saves each rank two seconds. Elsewhere the import may open the driver.
+            importlib.import_module("torch._inductor.compile_fx")
+        gc.freeze()
+        site = Site(job, platform, Path(scratch))
+        timed = any(case.sample.sequence == "timed" for case in plan.cases)
+        lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
+        code = max(
+            _run_lanes(site, events, [b for b in survey.batches if not b.fills_memory], lanes),
+            _run_lanes(site, events, [b for b in survey.batches if b.fills_memory], 1),
+        )
+    events.send("finished")
+    return code
+
+
+def _run_lanes(site: Site, events: Events, batches: Sequence[Batch], count: int) -> Exit:
+    claims = Path(tempfile.mkdtemp(dir=site.folder))
+    lanes = [
+        FORK.Process(target=Lane(site, events, index).main, args=(batches, claims))
+        for index in range(min(count, len(batches)))
+    ]
+    try:
+        for lane in lanes:
+            lane.start()
+        for lane in lanes:
+            lane.join()
+    finally:
+        for lane in filter(FORK.Process.is_alive, lanes):
+            lane.terminate()
+        for lane in filter(FORK.Process.is_alive, lanes):
+            lane.join(40)
+    codes = {lane.exitcode for lane in lanes}
+    if not codes <= set(Exit):
+        raise InfrastructureError("a supervising process was killed, as when memory runs out")
+    return Exit(max(filter(None, codes), default=0))

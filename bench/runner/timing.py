@@ -1,0 +1,155 @@
+"""Times a case that was right, and sets the time against ceilings measured on the same device."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+from torch.utils._pytree import tree_leaves
+
+from bench import modes
+from bench.cases import Case
+from bench.modes.base import bind
+from bench.ops import OPS
+from bench.platforms import Platform
+from bench.probes.layouts import Placed
+from bench.probes.payloads import draw_payload
+from bench.registry import Provider
+from bench.runner.verdicts import Verdict, raised
+
+if TYPE_CHECKING:
+    from bench.runner.rank import Rank
+
+ROTATION_BYTES = 768 << 20
+"""Three times the largest last-level cache in use, MI300's."""
+MOST_INPUT_SETS = 1024
+SAMPLES = 15
+
+
+def time_case(rank: Rank, case: Case, provider: Provider) -> Verdict:
+    if rank.platform.shares_device:
+        return Verdict("passed", observed={"speed": "not measured: the ranks share a device"})
+    try:
+        return Verdict("passed", speed=_measure(rank, case, provider))
+    except Exception as error:
+        return raised(error, "exception")
+    finally:
+        rank.platform.release_memory()
+
+
+def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
+    op, platform = OPS[case.op], rank.platform
+    first = _inputs(rank, case)
+    input_bytes = sum(tensor.nbytes for tensor in first)
+    count = min(max(2, -(-ROTATION_BYTES // input_bytes)), MOST_INPUT_SETS)
+    sets = [first, *([tensor.clone() for tensor in first] for _ in range(count - 1))]
+    group = rank.group(case) if op.distributed else None
+    function = bind(provider, case, first, group)
+    call = modes.Call(provider, platform, function, sets.__getitem__, [0], rank.phase)
+    launch = modes.BY_NAME[case.mode](call).warmed()
+    moved = input_bytes + sum(output.nbytes for output in tree_leaves(launch(*first)))
+
+    def rotate() -> list[Any]:
+        return [launch(*tensors) for tensors in sets]  # Kept, so that the outputs rotate too.
+
+    speed = {}
+    work: Callable[[], object] = rotate
+    if platform.has_graphs:
+        speed["call_overhead_us"] = _enqueue_seconds(platform, launch, sets) * 1e6
+        if "graph" in provider.modes or case.mode == "compile":
+            graph = torch.cuda.CUDAGraph()
+            with (
+                provider.capture() as stream,
+                torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+            ):
+                rotate()
+            work = graph.replay
+    low, seconds, high = (each / count for each in _quartiles(platform, work))
+    speed |= {"us": seconds * 1e6, "spread": (high - low) / seconds}
+
+    dtype = first[0].dtype
+    if flops := op.flops(case.sample, case.group_size):
+        name, rate, ceiling = (
+            "tflop_s",
+            flops / seconds / 1e12,
+            _matmul_rate(platform, dtype) / 1e12,
+        )
+    elif op.only_communicates:
+        bus_bytes = first[0].nbytes * op.bus_share(case.group_size)
+        name, rate, ceiling = "bus_gb_s", bus_bytes / seconds / 1e9, _link_rate(platform) / 1e9
+    else:
+        name, rate, ceiling = "gb_s", moved / seconds / 1e9, _copy_rate(platform) / 1e9
+    speed |= {name: rate, "ceiling": ceiling, "share": rate / ceiling}
+    return {key: float(f"{value:.4g}") for key, value in speed.items()}
+
+
+def _inputs(rank: Rank, case: Case) -> list[torch.Tensor]:
+    tensors, device = [], rank.platform.device
+    everyone = draw_payload(case, case.sample, "timing")
+    for name, argument in OPS[case.op].arguments(case.sample).items():
+        own = everyone[name][rank.number % case.group_size]
+        placed = rank.platform.placement(
+            (*argument.shape[:-1], own.shape[-1]), own.dtype, "dense", device
+        )
+        placed.write(own.to(device) if isinstance(placed, Placed) else own)
+        tensors.append(placed.tensor.clone())
+    return tensors
+
+
+def _quartiles(platform: Platform, work: Callable[[], object]) -> Sequence[float]:
+    work()
+    samples = SAMPLES if platform.has_graphs else 5
+    return statistics.quantiles(
+        [platform.seconds(work) for _ in range(samples)], n=4, method="inclusive"
+    )
+
+
+def _enqueue_seconds(
+    platform: Platform, launch: Callable[..., Any], sets: list[list[torch.Tensor]]
+) -> float:
+    """The host's time in an eager call, while the device's queue has room."""
+    times = []
+    for number in range(2 * SAMPLES):
+        platform.synchronize()
+        began = time.perf_counter()
+        launch(*sets[number % len(sets)])
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+@cache
+def _copy_rate(platform: Platform) -> float:
+    """Bytes read plus bytes written, per second."""
+    size = 1 << 31 if platform.has_graphs else 1 << 28
+    source = torch.full((size // 4,), 1.7, device=platform.device)
+    copy = torch.empty_like(source)
+    return 2 * size / _quartiles(platform, lambda: copy.copy_(source))[1]
+
+
+@cache
+def _matmul_rate(platform: Platform, dtype: torch.dtype) -> float:
+    side = 8192 if platform.has_graphs else 1024
+    matrix = torch.randn(side, side, dtype=dtype, device=platform.device)
+    return 2 * side**3 / _quartiles(platform, lambda: matrix @ matrix)[1]
+
+
+@cache
+def _link_rate(platform: Platform) -> float:
+    """What one rank receives per second while each sends to the next."""
+    size, rank, ranks = 1 << 27, dist.get_rank(), dist.get_world_size()
+    sent, received = torch.ones(2, size, dtype=torch.uint8, device=platform.device)
+
+    def pass_on() -> None:
+        transfers = [
+            dist.P2POp(dist.isend, sent, (rank + 1) % ranks),
+            dist.P2POp(dist.irecv, received, (rank - 1) % ranks),
+        ]
+        for request in dist.batch_isend_irecv(transfers):
+            request.wait()
+
+    return size / _quartiles(platform, pass_on)[1]

@@ -1,0 +1,15 @@
+"""Planted faults that `--suite full` must catch, and correct variants that it must pass."""
+
+from bench.selftest import (  # noqa: F401
+    compiler,
+    device,
+    formulas,
+    memory,
+    ranks,
+    sizes,
+    values,
+    variants,
+)
+from bench.selftest.catalogue import FAULTS, KINDS, is_likely_red
+
+__all__ = ["FAULTS", "KINDS", "is_likely_red"]

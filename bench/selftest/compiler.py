@@ -1,0 +1,102 @@
+"""Kinds 11 and 12: a fast path that is not taken, and a broken promise to the compiler."""
+
+from __future__ import annotations
+
+import importlib
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from bench.lazy import torch
+from bench.providers.evidence import dispatched
+from bench.providers.pytorch import platform_fp8
+from bench.registry import Rewrite
+from bench.selftest.catalogue import correct, fault
+from bench.selftest.parts import CORRECT, Step, normaliser
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.distributed import ProcessGroup
+
+QUANT, NORM, SCATTER = "group_quant", "gated_rms_norm", "matmul_reduce_scatter"
+CUSTOM_OPS: dict[str, Any] = {
+    "setup": partial(importlib.import_module, "bench.selftest.custom_ops"),
+    "factory": True,
+}
+
+
+def _through(name: str) -> Step:
+    def factory(*_: object) -> Step:
+        op, fp8 = getattr(torch.ops.selftest, name), platform_fp8()[0]
+        return lambda x, group_size: op(x, group_size, fp8)
+
+    return factory
+
+
+def _falls_back(when: Step) -> Step:
+    return lambda x, *_: CORRECT[QUANT] if when(x) else _through("honest")()
+
+
+def _fallback(name: str, when: Step, where: str) -> None:
+    evidence = dispatched("selftest.honest")
+    fault(11, QUANT, name, _falls_back(when), where, "fallback", evidence=evidence, **CUSTOM_OPS)
+
+
+_fallback("exact_fit_declined", lambda x: x.nbytes == 1 << 20, "tiled")
+_fallback("views_declined", lambda x: not x.is_contiguous(), "sliced")
+_fallback("float16_declined", lambda x: x.dtype == torch.float16, "/float16")
+
+
+def _matmul_then_scatter(a: Tensor, b: Tensor, dim: int, group: ProcessGroup) -> Any:
+    return CORRECT[SCATTER](a, b, dim, group)
+
+
+def _rewrite(name: str, fused: str, expected: bool) -> None:
+    rewrite = Rewrite("_c10d_functional.reduce_scatter", fused, lambda _: {}, expected)
+    fault(
+        11, SCATTER, name, _matmul_then_scatter, "", "rewrite", rewrite=rewrite, modes=("compile",)
+    )
+
+
+_rewrite("pass_not_loaded", "symm_mem.fused_matmul_reduce_scatter", expected=True)
+_rewrite("forbidden_op_in_graph", "aten.mm", expected=False)
+
+for _name, _where in (
+    ("fake_dtype", ""),
+    ("fake_floors_groups", "x75"),
+    ("fake_strides", "transposed"),
+    ("hidden_mutation", ""),
+):
+    _symptom = "input-modified" if _name == "hidden_mutation" else "opcheck"
+    fault(12, QUANT, _name, _through(_name), _where, _symptom, modes=("opcheck",), **CUSTOM_OPS)
+fault(
+    12,
+    QUANT,
+    "pins_size",
+    _through("pins_size"),
+    "12x256",
+    "recompile",
+    modes=("compile-dynamic",),
+    **CUSTOM_OPS,
+)
+
+
+def _float32_when_compiled(normal: Tensor, weight: Tensor) -> Tensor:
+    return (normal * weight).to(torch.float32 if torch.compiler.is_compiling() else weight.dtype)
+
+
+fault(
+    12,
+    NORM,
+    "float32_when_compiled",
+    normaliser(weigh=_float32_when_compiled),
+    "tp2.*bfloat16|bfloat16.*tp2",
+    "wrong-dtype",
+    modes=("compile",),
+)
+correct(
+    QUANT,
+    "custom_op",
+    _through("honest"),
+    modes=("opcheck", "compile", "compile-dynamic"),
+    **CUSTOM_OPS,
+)

@@ -1,0 +1,125 @@
+"""Correct implementations whose steps can be swapped, one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from bench.lazy import torch
+from bench.providers import pytorch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.distributed import ProcessGroup
+
+Step = Callable[..., Any]
+
+
+def quantiser(
+    peak: Step = lambda groups: groups.abs().amax(-1),
+    scale: Step = lambda peak, largest: peak.clamp_min(1e-10) / largest,
+    divide: Step = lambda groups, scales: groups / scales,
+    encode: Step = lambda quotients, fp8: quotients.to(fp8),
+    padding: float = 0.0,
+) -> Step:
+    def group_quant(x: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
+        (fp8, largest), width = pytorch.platform_fp8(), x.shape[-1]
+        padded = torch.nn.functional.pad(x.float(), (0, -width % group_size), value=padding)
+        groups = padded.reshape(*x.shape[:-1], -(-width // group_size), group_size)
+        scales = scale(peak(groups), largest)
+        quotients = divide(groups, scales.unsqueeze(-1)).clamp(-largest, largest)
+        return encode(quotients.flatten(-2)[..., :width], fp8), scales
+
+    return group_quant
+
+
+def normaliser(
+    gated: Step = lambda x, gate: x.float() * torch.nn.functional.silu(gate.float()),
+    energy: Step = lambda h, dtype: h.square().mean(-1, keepdim=True),
+    inverse: Step = lambda energy, eps: torch.rsqrt(energy + eps),
+    weigh: Step = lambda normal, weight: (normal * weight).to(weight.dtype),
+    shard: Step = lambda group: group.rank(),
+) -> Step:
+    def gated_rms_norm(
+        x: Tensor, gate: Tensor, weight: Tensor, n_groups: int, eps: float, group: ProcessGroup
+    ) -> Any:
+        h, ranks = gated(x, gate), group.size()
+        straddles = n_groups % ranks
+        if straddles:
+            h = pytorch.all_gather(h, -1, group)
+        span = x.shape[-1] * ranks // n_groups
+        h = h.reshape(*h.shape[:-1], h.shape[-1] // span, span)
+        normal = (h * inverse(energy(h, x.dtype), eps)).flatten(-2)
+        return weigh(normal.tensor_split(ranks, -1)[shard(group)] if straddles else normal, weight)
+
+    return gated_rms_norm
+
+
+def everyones(x: Tensor, group: ProcessGroup) -> Tensor:
+    """Each rank's x, stacked."""
+    return pytorch.all_gather(x.unsqueeze(0), 0, group)
+
+
+def in_order(terms: Tensor) -> Tensor:
+    total = terms[0].clone()
+    for term in terms[1:]:
+        total += term
+    return total
+
+
+def own_slice(whole: Tensor, dim: int, group: ProcessGroup) -> Tensor:
+    return whole.tensor_split(group.size(), dim)[group.rank()].clone()
+
+
+def scatter_with(matmul: Step) -> Step:
+    return lambda a, b, dim, group: pytorch.reduce_scatter(matmul(a, b), dim, group)
+
+
+def gather_with(matmul: Step) -> Step:
+    return lambda a, b, dim, group: matmul(pytorch.all_gather(a, dim, group), b)
+
+
+CORRECT: dict[str, Step] = {
+    "group_quant": quantiser(),
+    "gated_rms_norm": normaliser(),
+    "all_reduce": pytorch.all_reduce,
+    "all_gather": pytorch.all_gather,
+    "reduce_scatter": pytorch.reduce_scatter,
+    "matmul_reduce_scatter": pytorch.matmul_reduce_scatter,
+    "all_gather_matmul": pytorch.all_gather_matmul,
+}
+
+
+def before(op: str, change: Step, argument: int = 0) -> Step:
+    """The correct op, on an argument that went through `change`."""
+
+    def changed(*arguments: Any) -> Any:
+        replaced = list(arguments)
+        replaced[argument] = change(arguments[argument])
+        return CORRECT[op](*replaced)
+
+    return changed
+
+
+def after(op: str, damage: Step, when: Step = lambda x: True) -> Step:
+    """The correct op. If `when(x)`, `damage(first result, *arguments)` then works on it in place."""
+
+    def damaged(*arguments: Any) -> Any:
+        result = CORRECT[op](*arguments)
+        first, *others = result if isinstance(result, tuple) else (result,)
+        first = first.contiguous()
+        if first.numel() and when(arguments[0]):
+            damage(first, *arguments)
+        return (first, *others) if others else first
+
+    return damaged
+
+
+def lose_tail(count: int = 1) -> Step:
+    return lambda result, *_: result.view(-1)[-count:].zero_()
+
+
+def beyond(x: Tensor, count: int, start: int | None = None) -> Tensor:
+    """The memory after the last element of x, or from `start` elements after its first."""
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided((count,), (1,), x.storage_offset() + (reach if start is None else start))

@@ -1,0 +1,182 @@
+"""From a job's selection to the cases that it runs."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from bench.cases import COMPILED_MODES, DTYPES, MODES, Case, Sample
+from bench.errors import UsageError, unknown
+from bench.job import MAX_RANKS, MAX_RESULTS, Job
+from bench.ops import OPS, Op
+from bench.probes.coverage import probes
+from bench.registry import PROVIDERS, Provider
+
+PLANTED = ("fault.", "correct.")
+
+Cell = tuple[str, str, int, Sample]
+"""A case without its op and provider: dtype, mode, world size, sample."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    cases: list[Case]
+    left_out: dict[str, str]
+    """Providers that cannot run here, each with the reason."""
+    required: list[str]
+
+
+def _upstream(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
+    """Eager and graph cases are cheap, so they run everywhere; the rest, in one place."""
+    samples = op.upstream()
+    for size in world_sizes:
+        for mode in ("eager", "graph"):
+            yield from ((d, mode, size, op.fit(s, size)) for s in samples for d in dtypes)
+    size = min((size for size in world_sizes if size > 1), default=1)
+    dtype = "bfloat16" if "bfloat16" in dtypes else dtypes[0]
+    for mode in (*COMPILED_MODES, "opcheck"):
+        yield from ((dtype, mode, size, op.fit(s, size)) for s in samples[: op.compiled_samples])
+
+
+def _full(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
+    yield from _upstream(op, dtypes, world_sizes[:2])
+    for probe in probes(op):
+        for dtype, size in probe.cells(dtypes, world_sizes):
+            if sample := probe.sample(op, dtype, size):
+                yield dtype, probe.mode, size, sample
+
+
+def _perf(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
+    for size in [size for size in world_sizes if size > 1 or not op.only_communicates]:
+        for shape in op.model_shapes():
+            sample = replace(op.fit(shape, size), sequence="timed")
+            if op.keeps_rows_apart(sample) and sample.shape[op.row_axis] > 512:
+                sample = replace(sample, tiled=True)
+            yield from ((dtype, "eager", size, sample) for dtype in dtypes)
+            if not op.only_communicates:
+                yield from ((dtype, "compile", size, sample) for dtype in dtypes)
+
+
+def _world_sizes(job: Job, op: Op, devices: int) -> list[int]:
+    if not op.distributed:
+        return [1] if 1 in (job.world_sizes or [1]) else []
+    usual = [1, 2, 3, 4, 8] if job.suite == "full" else [1, 2]
+    if job.suite == "perf":
+        usual = [1, 2, 4, 8] if devices > 1 and not job.platform.endswith("cpu") else [1]
+        usual = [size for size in usual if size <= devices]
+    if job.platform == "neuron":
+        usual = [size for size in usual if size != 3]
+    most = max(devices, 4) if job.share_devices else devices
+    if job.platform.endswith("cpu"):
+        most = 4
+    return sorted(
+        {*(job.world_sizes or job.offered_world_sizes or [n for n in usual if n <= most])}
+    )
+
+
+def _suite_cases(job: Job, providers: Sequence[Provider], devices: int) -> list[Case]:
+    @cache
+    def cells(op: str) -> list[Cell]:
+        sizes = _world_sizes(job, OPS[op], devices)
+        suite = {"full": _full, "perf": _perf}.get(job.suite, _upstream)
+        return list(suite(OPS[op], job.dtypes or DTYPES, sizes)) if sizes else []
+
+    cases: dict[str, Case] = {}
+    for provider in providers:
+        modes = set(job.modes or MODES) & set(provider.modes)
+        for dtype, mode, size, sample in cells(provider.op):
+            case = Case(provider.op, provider.name, dtype, mode, size, sample)
+            if mode in modes and job.keyword in case.id and case.group_size >= provider.min_ranks:
+                cases[case.id] = case
+    return _thin_to_smoke(list(cases.values())) if job.suite == "smoke" else list(cases.values())
+
+
+def _thin_to_smoke(cases: list[Case]) -> list[Case]:
+    """Keep the eager cases and, for each provider, one in each other mode."""
+    kept: dict[tuple[str, str], Case] = {}
+    for case in cases:
+        held = kept.setdefault((case.provider, case.mode), case)
+        if (case.op == "group_quant", case.world_size) > (
+            held.op == "group_quant",
+            held.world_size,
+        ):
+            kept[case.provider, case.mode] = case
+    return [
+        case for case in cases if case.mode == "eager" or kept[case.provider, case.mode] is case
+    ]
+
+
+def _named_cases(job: Job, providers: Sequence[Provider]) -> list[Case]:
+    """Look ids up in `full`, which holds `upstream` and `smoke`, and in `perf`."""
+
+    @cache
+    def candidates(op: str, name: str, dtype: str, size: int) -> dict[str, Case]:
+        searches = [Job(suite=s, dtypes=[dtype], world_sizes=[size]) for s in ("full", "perf")]
+        matching = [p for p in providers if (p.op, p.name) == (op, name)]
+        return {
+            case.id: case for search in searches for case in _suite_cases(search, matching, size)
+        }
+
+    cases = []
+    for case_id in dict.fromkeys(job.cases):
+        parts = re.fullmatch(r"([^/]+)/([^/]+)/([^/]+)/[^/]+/tp(\d{1,3})/[^/]+", case_id)
+        if not parts or parts[3] not in DTYPES or not 1 <= int(parts[4]) <= MAX_RANKS:
+            raise UsageError(f"{case_id!r} is not a case id; `bench plan` lists them")
+        found = candidates(parts[1], parts[2], parts[3], int(parts[4]))
+        if case_id not in found:
+            raise UsageError(f"no suite has the case {case_id!r}; `bench plan` lists them")
+        cases.append(found[case_id])
+    return cases
+
+
+def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None]) -> Plan:
+    """`absence` says why a provider cannot run here, if it cannot."""
+    everyone = [p for p in PROVIDERS.values() if not job.selftest or p.name.startswith(PLANTED)]
+    for op in job.ops:
+        if op not in OPS:
+            raise UsageError(unknown("op", op, OPS))
+    for name in job.providers:
+        if not any(provider.answers_to(name) for provider in everyone):
+            names = [n for p in everyone for n in (p.name, p.name.partition(".")[0])]
+            raise UsageError(unknown("provider", name, names))
+    chosen = [
+        provider
+        for provider in everyone
+        if provider.op in (job.ops or OPS)
+        and (not job.providers or any(map(provider.answers_to, job.providers)))
+    ]
+    reasons = {(p.op, p.name): absence(p) for p in chosen}
+    if job.cases:
+        wanted = _named_cases(job, chosen)
+    else:
+        wanted = _suite_cases(job, chosen, devices)
+    cases = [case for case in wanted if not reasons[case.op, case.provider]]
+    selected = [PROVIDERS[key] for key in dict.fromkeys((c.op, c.provider) for c in wanted)]
+
+    # A target's requirement lapses when the command line narrows the run to something else.
+    narrowed = job.ops or job.providers or job.modes or job.world_sizes or job.keyword or job.cases
+    required = [
+        *job.providers,
+        *(p.name for p in selected if job.cases),
+        *(n for n in job.require if not narrowed or any(p.answers_to(n) for p in selected)),
+    ]
+    if not wanted or not (cases or required):
+        raise UsageError(f"the selection matches no case of --suite {job.suite}")
+    if len(cases) * job.repeat > MAX_RESULTS:
+        raise UsageError(f"the selection has more than {MAX_RESULTS:,} results")
+    present = {case.provider for case in cases}
+    left_out = {name: why for (_, name), why in reasons.items() if why and name not in present}
+    return Plan(cases, left_out, list(dict.fromkeys(required)))
+
+
+def preview(job: Job) -> Plan:
+    """The plan without a look at the target, taking only required libraries to be installed."""
+
+    def absence(provider: Provider) -> str | None:
+        asked_for = job.cases or any(map(provider.answers_to, job.require + job.providers))
+        if provider.libraries and not asked_for:
+            needed = " and ".join(provider.libraries)
+            return provider.foreign_to(job.platform) or f"runs only where it finds {needed}"
+        return provider.foreign_to(job.platform)
+
+    return make_plan(job, job.devices or 1, absence)

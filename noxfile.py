@@ -1,0 +1,106 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "nox>=2025.2.9",
+#     "docker>=7.1",
+#     "jinja2>=3.1",
+#     "junitparser>=3.1",
+#     "pydantic>=2.7",
+#     "pyyaml>=6",
+#     "rich>=13",
+#     "submitit>=1.5",
+#     "typer>=0.12",
+# ]
+# ///
+"""One session for each target of the matrix. Arguments after `--` go to `bench run`."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+sys.path.insert(0, str(ROOT))
+
+from bench.errors import UsageError  # noqa: E402
+from bench.host.matrix import Target, load_matrix  # noqa: E402
+
+MATRIX = Path(os.environ.get("BENCH_MATRIX", "matrix.yaml"))
+nox.options.sessions = ["local"]
+nox.options.reuse_venv = "yes"
+nox.options.default_venv_backend = "venv"
+
+
+def bench(session: nox.Session, *arguments: str, python: str = sys.executable) -> None:
+    # nox would die on SIGTERM, and give an interrupted child only half a second to clean up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    command = (python, "-m", "bench", *arguments, *session.posargs)
+    session.run(*command, external=True, interrupt_timeout=0.1, terminate_timeout=120)
+
+
+def install(session: nox.Session, extras: str) -> None:
+    """Once for each state of pyproject.toml."""
+    wanted = extras + (ROOT / "pyproject.toml").read_text()
+    stamp = Path(session.bin).with_name("installed")
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.install("-e", f".[{extras}]")
+        stamp.write_text(wanted)
+
+
+@nox.session
+def local(session: nox.Session) -> None:
+    """Run on this machine, without Docker."""
+    # A vendor's torch that is already here sees devices that the one from the index would not.
+    probe = "import sys, torch; assert torch.__version__ >= '2.9'; print(sys.executable)"
+    found = subprocess.run(["python3", "-c", probe], capture_output=True, text=True, check=False)
+    if found.returncode == 0:
+        bench(session, "run", "--python", found.stdout.splitlines()[-1])
+    else:
+        install(session, "local")
+        bench(session, "run", python="python")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The project's own tests."""
+    install(session, "local,tests")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def rigs(session: nox.Session) -> None:
+    """The long tests."""
+    install(session, "local,tests")
+    session.run("pytest", "-m", "rig", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff, mypy and the import rules."""
+    install(session, "local,lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+def add_session(name: str, target: Target) -> None:
+    def run(session: nox.Session) -> None:
+        installer = ROOT / "scripts" / f"install-{name}"
+        if target.python and installer.exists():
+            session.run(str(installer), str(target.python.parent.parent), external=True)
+        bench(session, "run", name, "--matrix", str(MATRIX))
+
+    run.__doc__ = f"{target.arch or target.platform}, in {target.base or 'a local environment'}"
+    nox.session(name=name, tags=[target.platform], venv_backend="none")(run)
+
+
+try:
+    for target_name, each_target in load_matrix(MATRIX).targets.items():
+        add_session(target_name, each_target)
+except UsageError as error:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(error.exit_code)
