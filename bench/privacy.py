@@ -14,7 +14,7 @@ _SETTING = re.compile(
 
 
 def shareable(environment: Mapping[str, str]) -> dict[str, str]:
-    """The switches of the accelerator stack. A value that is free text may be a path or a secret."""
+    """The accelerator stack's switches. Free text is left out: it may be a path or a secret."""
     return {
         name: value
         for name, value in sorted(environment.items())

@@ -146,10 +146,7 @@ def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None])
         and (not job.providers or any(map(provider.answers_to, job.providers)))
     ]
     reasons = {(p.op, p.name): absence(p) for p in chosen}
-    if job.cases:
-        wanted = _named_cases(job, chosen)
-    else:
-        wanted = _suite_cases(job, chosen, devices)
+    wanted = _named_cases(job, chosen) if job.cases else _suite_cases(job, chosen, devices)
     cases = [case for case in wanted if not reasons[case.op, case.provider]]
     selected = [PROVIDERS[key] for key in dict.fromkeys((c.op, c.provider) for c in wanted)]
 

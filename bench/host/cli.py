@@ -1,7 +1,6 @@
 """The `bench` command. Each command imports its own work, so that `--help` is quick."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any

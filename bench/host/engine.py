@@ -9,13 +9,14 @@ from pathlib import Path
 import docker
 import requests
 import urllib3
+from docker.credentials.errors import StoreError
 
 from bench.errors import InfrastructureError
 
 OWNER_LABEL = "accel-bench.owner"
 ENGINE_ERRORS = (
     docker.errors.DockerException,
-    docker.credentials.errors.StoreError,
+    StoreError,
     requests.RequestException,
     urllib3.exceptions.HTTPError,
     ConnectionError,

@@ -165,7 +165,7 @@ class Matrix:
 
 def load_matrix(path: Path) -> Matrix:
     document = Document(path)
-    data = document.data
+    data: Any = document.data
     if isinstance(data, dict):  # Keys that start with x- or a dot only hold anchors.
         data = {key: value for key, value in data.items() if not key.startswith(("x-", "."))}
     document.validate(MatrixFile, data)

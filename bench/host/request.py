@@ -86,7 +86,7 @@ def resolve(names: Sequence[str], overrides: Overrides, **selection: Any) -> lis
             if not Path(plugin).is_file():
                 raise UsageError(f"plug-in {plugin}: no such file")
         plugins = list({Path(plugin).resolve(): plugin for plugin in plugins}.values())
-        job = replace(job, **selection | {"plugins": plugins})
+        job = replace(replace(job, **selection), plugins=plugins)
         requests.append(Request(name, targets.get(name), job, overrides))
     return requests
 

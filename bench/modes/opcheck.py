@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -13,6 +14,19 @@ from bench.modes.base import Call, Mode
 _PYTORCH_OWN = {"aten", "prim", "prims", "profiler", "c10d", "_c10d_functional"}
 
 
+def _allclose(
+    first: torch.Tensor,
+    second: torch.Tensor,
+    *args: Any,
+    _real: Any = torch.allclose,
+    **kwargs: Any,
+) -> Any:
+    """The schema test compares arguments with allclose, which has no FP8 kernel."""
+    if first.is_floating_point() and first.element_size() == 1:
+        first, second = first.float(), second.float()
+    return _real(first, second, *args, **kwargs)
+
+
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
     overlapping = 0 in tensor.stride()
     blank = tensor.new_empty_strided(tensor.shape, tensor.stride())
@@ -21,7 +35,7 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
 
 class _CustomOps(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: dict[Any, Any] = {}
 
     def __torch_dispatch__(
@@ -47,7 +61,7 @@ class Opcheck(Mode):
             raise Unsupported("the call dispatches no custom op")
         problems = []
         for op, (args, kwargs) in self._seen.calls.items():
-            with self.call.phase("compilation"):
+            with self.call.phase("compilation"), patch.object(torch, "allclose", _allclose):
                 outcomes = torch.library.opcheck(op, args, kwargs, raise_exception=False)
             problems += [
                 f"{op} {test}: {said}" for test, said in outcomes.items() if said != "SUCCESS"

@@ -1,18 +1,13 @@
 """AWS Inferentia and Trainium: torch-xla up to PyTorch 2.9, the native backend after it."""
 
 import importlib.util
-import json
 import os
-import re
-import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 
 from bench.errors import InfrastructureError
-from bench.platforms.base import NEVER, Hardware, Platform, Seat
+from bench.platforms.base import Hardware, Platform, Seat
 from bench.platforms.xla import Xla, library
 from bench.probes.layouts import Copied
 

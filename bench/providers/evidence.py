@@ -24,7 +24,7 @@ def dispatched(*prefixes: str) -> Evidence:
                     sightings.append(str(func))
                 return func(*args, **kwargs or {})
 
-        with Watcher():
+        with Watcher():  # type: ignore[no-untyped-call]
             yield sightings
 
     return Evidence(" or ".join(prefixes), watch)

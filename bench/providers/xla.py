@@ -1,4 +1,4 @@
-"""`xla`: torch-xla's own collectives. The `torch` provider reaches them through torch.distributed."""
+"""`xla`: torch-xla's own collectives. `torch` reaches them through torch.distributed."""
 
 from __future__ import annotations
 

@@ -15,9 +15,9 @@ from bench.runner import canary
 from bench.runner.batches import Batch, Crew
 from bench.runner.events import Events
 from bench.runner.processes import on_parent_death
-from bench.signals import interrupt_once
 from bench.runner.ranks import Ranks, Site
 from bench.runner.verdicts import Verdict, merge, to_result
+from bench.signals import interrupt_once
 
 DEFAULT_TIMEOUT = 30.0
 TIMING_SECONDS = 600.0

@@ -1,8 +1,6 @@
 """The inside of a rank: it serves cases until it is killed."""
 
-import importlib.metadata
 import os
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -18,8 +16,8 @@ from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
 from bench.registry import PROVIDERS, Provider
 from bench.runner import canary
-from bench.runner.trial import Trial
 from bench.runner.timing import time_case
+from bench.runner.trial import Trial
 from bench.runner.verdicts import Verdict, raised, unusable
 
 

@@ -18,10 +18,10 @@ from bench.runner.batches import Batch
 from bench.runner.events import Events
 from bench.runner.lane import Lane
 from bench.runner.processes import FORK, keep_freed_memory, on_parent_death
-from bench.signals import interrupt_once
 from bench.runner.ranks import Site
 from bench.runner.scout import scout
 from bench.runner.verdicts import Verdict, to_result
+from bench.signals import interrupt_once
 
 
 def supervise(job: Job, events: Events) -> Exit:

@@ -36,7 +36,7 @@ _DAMAGE = {
 
 
 def _is_api_mismatch(error: Exception) -> bool:
-    """Whether the adapter itself, and not code inside the library, met a missing name or argument."""
+    """Whether the adapter itself, not code in the library, met a missing name or argument."""
     raised_in = traceback.extract_tb(error.__traceback__)[-1].filename
     return (
         isinstance(error, ImportError | AttributeError | TypeError)
@@ -97,8 +97,8 @@ class Trial:
             if fallbacks := self._platform.cpu_fallbacks():
                 raise Violation("cpu-fallback", f"{', '.join(fallbacks)} ran on the CPU")
             self._observed |= self._mode.finish() if self._mode else {}
-        except Unsupported as reason:
-            refusal = str(reason) or "refused by the provider"
+        except Unsupported as refused:
+            refusal = str(refused) or "refused by the provider"
         except Violation as violation:
             self._violations.append(violation)
         except Exception as error:

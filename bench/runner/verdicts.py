@@ -42,7 +42,7 @@ def unusable(provider: Provider, error: Exception) -> Verdict:
     """A library that is installed, but does not import or no longer has the adapter's API."""
     owners = importlib.metadata.packages_distributions()
     versions = [
-        f"{name} {importlib.metadata.version(owners[name][0]) if name in owners else '(no version)'}"
+        f"{name} {importlib.metadata.version(owners[name][0]) if name in owners else '?'}"
         for name in provider.libraries or ("torch",)
     ]
     verdict = raised(error, "library")

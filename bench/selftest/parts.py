@@ -102,7 +102,7 @@ def before(op: str, change: Step, argument: int = 0) -> Step:
 
 
 def after(op: str, damage: Step, when: Step = lambda x: True) -> Step:
-    """The correct op. If `when(x)`, `damage(first result, *arguments)` then works on it in place."""
+    """The correct op. If `when(x)`, `damage(first result, *arguments)` works on it in place."""
 
     def damaged(*arguments: Any) -> Any:
         result = CORRECT[op](*arguments)

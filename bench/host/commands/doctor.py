@@ -111,11 +111,10 @@ def _engine(target: Target | None) -> str:
             raise InfrastructureError(
                 "it cannot hand over GPUs. Install the NVIDIA Container Toolkit."
             )
-    if target and target.platform == "rocm" and "name=rootless" in info.get("SecurityOptions", []):
-        if not os.access(host_root() / "dev/kfd", os.W_OK):
-            raise InfrastructureError(
-                "a rootless engine drops groups. Give this user /dev/kfd (setfacl)."
-            )
+    rootless = "name=rootless" in info.get("SecurityOptions", [])
+    needs_kfd = target and target.platform == "rocm"
+    if rootless and needs_kfd and not os.access(host_root() / "dev/kfd", os.W_OK):
+        raise InfrastructureError("a rootless engine drops groups. Grant /dev/kfd with setfacl.")
     return f"Docker {info['ServerVersion']}"
 
 

@@ -53,4 +53,4 @@ def _document(name: str, cases: Iterable[TestCase]) -> str:
     root.append(
         suite
     )  # `add_testsuite` would give the root a `skipped` count, which the schema bars.
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + root.tostring().decode() + "\n"
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + bytes(root.tostring()).decode() + "\n"

@@ -1,5 +1,8 @@
 # mypy: disable-error-code="untyped-decorator"
-"""The Triton kernels. A program takes GROUPS groups, which may come from several rows."""
+"""The Triton kernels. A program takes GROUPS groups, which may come from several rows.
+
+Scalars are annotated `tl.tensor`: `int` would fix them at 32 bits, and hide a stride of 1.
+"""
 
 import triton
 import triton.language as tl
@@ -7,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def _locate(
-    total: int, per_row: tl.constexpr, GROUPS: tl.constexpr, WIDE: tl.constexpr
+    total: tl.tensor, per_row: tl.constexpr, GROUPS: tl.constexpr, WIDE: tl.constexpr
 ) -> tl.tuple:
     """This program's groups: their numbers, whether they exist, their rows and places in a row."""
     program = tl.program_id(0)
@@ -22,9 +25,9 @@ def group_quant(
     x: tl.tensor,
     codes: tl.tensor,
     scales: tl.tensor,
-    total: int,
-    row_stride: int,
-    column_stride: int,
+    total: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
     WIDTH: tl.constexpr,
     SIZE: tl.constexpr,
     LARGEST: tl.constexpr,
@@ -58,14 +61,14 @@ def gated_rms_norm(
     weight: tl.tensor,
     squares: tl.tensor,
     output: tl.tensor,
-    total: int,
-    x_rows: int,
-    x_columns: int,
-    gate_rows: int,
-    gate_columns: int,
-    weight_columns: int,
-    per_span: float,
-    eps: float,
+    total: tl.tensor,
+    x_rows: tl.tensor,
+    x_columns: tl.tensor,
+    gate_rows: tl.tensor,
+    gate_columns: tl.tensor,
+    weight_columns: tl.tensor,
+    per_span: tl.tensor,
+    eps: tl.tensor,
     PER_ROW: tl.constexpr,
     SIZE: tl.constexpr,
     LANES: tl.constexpr,

@@ -12,7 +12,7 @@ SMALL_INPUT = 1 << 21
 
 
 def tile(elements: int, lanes: int, per_thread: int) -> tuple[int, int]:
-    """Groups per program, and warps. A small input is spread thinly, to reach every multiprocessor."""
+    """Groups per program, and warps. A small input is spread thinly, to reach every core."""
     if elements < SMALL_INPUT:
         per_thread = 8
     size = max(lanes, 128 * per_thread)

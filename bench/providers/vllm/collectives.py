@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from bench.providers import limits
 from bench.providers.evidence import called
-from bench.providers.vllm.session import ENV, capture, communicator, join, vllm_provider
+from bench.providers.vllm.session import (
+    COMMUNICATING_MODES,
+    ENV,
+    capture,
+    communicator,
+    join,
+    vllm_provider,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
 
-collective = partial(vllm_provider, min_ranks=2, factory=True, setup=join, capture=capture)
+collective = partial(
+    vllm_provider, min_ranks=2, factory=True, setup=join, capture=capture, modes=COMMUNICATING_MODES
+)
 
 
 def tensor_parallel(op: str) -> Callable[..., Any]:
@@ -66,8 +75,6 @@ def full_mesh(group: ProcessGroup) -> None:
         "vLLM's custom all-reduce", lambda: communicator().ca_comm, "custom_all_reduce"
     ),
     departures={"accumulate": "float32"},
-    # Inductor's graphs are recorded outside vLLM's capture context.
-    modes=("eager", "graph", "compile", "compile-dynamic", "opcheck"),
 )
 def custom(x: Tensor, group: ProcessGroup) -> Callable[..., Any]:
     limits.custom_all_reduce(x, group, most_bytes=(8 << 20) - 16)

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from bench.providers import limits
 from bench.providers.evidence import called, either
-from bench.providers.vllm.session import capture, configure, join, vllm_provider
+from bench.providers.vllm.session import (
+    COMMUNICATING_MODES,
+    capture,
+    configure,
+    join,
+    vllm_provider,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,6 +56,7 @@ NATIVE = called("Mixer2RMSNormGated.forward_native", _mixer, "forward_native")
     factory=True,
     setup=_mixer,
     capture=capture,
+    modes=COMMUNICATING_MODES,
     evidence=either(TRITON, NATIVE),
 )
 def mixer(

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
+from bench.cases import MODES
 from bench.lazy import torch
 from bench.registry import provider
 
@@ -17,6 +18,8 @@ ENV = {
     "VLLM_ROCM_USE_AITER": "0",
     "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION": "NONE",
 }
+COMMUNICATING_MODES = tuple(mode for mode in MODES if mode != "reduce-overhead")
+"""Inductor records its graphs outside vLLM's capture context, which vLLM's all-reduce needs."""
 _lifetime = ExitStack()
 
 vllm_provider = partial(provider, libraries=("vllm",), env=ENV, platforms=("cpu", "cuda", "rocm"))
