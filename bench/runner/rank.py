@@ -14,6 +14,7 @@ from bench.errors import Unsupported
 from bench.job import Job
 from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
+from bench.probes.payloads import draw_payload
 from bench.registry import PROVIDERS, Provider
 from bench.runner import canary
 from bench.runner.timing import time_case
@@ -44,6 +45,7 @@ class Rank:
         self.platform, self.number, self._supervisor = platform, number, supervisor
         self.called: set[tuple[str, str, str]] = set()
         """What has had its first call."""
+        self.draw = draw_payload
         self._groups: dict[str, dist.ProcessGroup] = {}
         self._setups: dict[Callable[[], object], Verdict | None] = {}
 

@@ -20,7 +20,6 @@ from bench.ops import OPS
 from bench.probes.allocations import DIRT, GuardedAllocations, soil
 from bench.probes.coverage import is_past_int32
 from bench.probes.layouts import POISONS, Copied, Placed
-from bench.probes.payloads import draw_payload
 from bench.probes.sequences import Step, steps
 from bench.registry import Provider
 from bench.runner.judge import Judge, Payload, Record
@@ -131,7 +130,7 @@ class Trial:
         key = (step.payload, step.extra_rows, step.values)
         if key not in self._payloads:
             sample = self._sample(step)
-            everyone = draw_payload(self._case, sample, f"{self._stream}/{step.payload}")
+            everyone = self._rank.draw(self._case, sample, f"{self._stream}/{step.payload}")
             own = {name: stacked[self._place_in_group] for name, stacked in everyone.items()}
             if self._platform.placement is Placed:
                 own = {name: values.to(self._platform.device) for name, values in own.items()}
