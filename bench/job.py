@@ -1,15 +1,18 @@
 """What the host asks of the runner, and its form as command-line arguments."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from bench.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
 from bench.errors import UsageError, unknown
 
 MAX_RANKS = 64
 MAX_RESULTS = 2_000_000
+
+T = TypeVar("T")
 
 
 def _one(flag: str, kind: type, default: object = None) -> Any:
@@ -36,6 +39,10 @@ class Job:
     keyword: str = _one("--keyword", str, "")
     cases: list[str] = _many("--case")
     plugins: list[str] = _many("--plugin")
+    shard: str = _one("--shard", str, "")
+    """`I/N`: every Nth case of the plan, starting with the Ith."""
+    only: str = _one("--only", str, "")
+    """A file with a case id and a seed on each line. These run, whatever else is selected."""
     # How to run it.
     seed: int = _one("--seed", int, 0)
     repeat: int = _one("--repeat", int, 1)
@@ -73,6 +80,28 @@ class Job:
             raise UsageError("--timeout must be more than 0 and at most 86400 seconds")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError("--jobs must be at least 1")
+        if self.shard and not (
+            re.fullmatch(r"[1-9]\d{0,3}/[1-9]\d{0,3}", self.shard, re.ASCII)
+            and self.part[0] <= self.part[1]
+        ):
+            raise UsageError(f"--shard {self.shard}: expected I/N with 1 <= I <= N, such as 2/4")
+
+    @property
+    def part(self) -> tuple[int, int]:
+        """The shard's number, from 1, and the number of shards."""
+        number, count = (self.shard or "1/1").split("/")
+        return int(number), int(count)
+
+    def share(self, plan: list[T]) -> list[T]:
+        """What falls to this shard."""
+        number, count = self.part
+        return plan[number - 1 :: count]
+
+    @property
+    def narrowed(self) -> bool:
+        return any(
+            (self.ops, self.providers, self.modes, self.world_sizes, self.keyword, self.cases)
+        )
 
     @property
     def seeds(self) -> range:

@@ -33,6 +33,11 @@ class Result:
     rank_set: str = ""
     """Cases with the same value ran on the same ranks, in the order of the file."""
     rerun: str = ""
+    known: str = ""
+    """Why an xfailed result was expected."""
+    attempts: int = 1
+    flaky: bool = False
+    """Red at first, and right in a retry. It stays red."""
 
     @property
     def red(self) -> bool:

@@ -151,16 +151,17 @@ def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None])
     selected = [PROVIDERS[key] for key in dict.fromkeys((c.op, c.provider) for c in wanted)]
 
     # A target's requirement lapses when the command line narrows the run to something else.
-    narrowed = job.ops or job.providers or job.modes or job.world_sizes or job.keyword or job.cases
     required = [
         *job.providers,
         *(p.name for p in selected if job.cases),
-        *(n for n in job.require if not narrowed or any(p.answers_to(n) for p in selected)),
+        *(n for n in job.require if not job.narrowed or any(p.answers_to(n) for p in selected)),
     ]
     if not wanted or not (cases or required):
         raise UsageError(f"the selection matches no case of --suite {job.suite}")
     if len(cases) * job.repeat > MAX_RESULTS:
         raise UsageError(f"the selection has more than {MAX_RESULTS:,} results")
+    if 0 < len(cases) < job.part[1]:
+        raise UsageError(f"--shard {job.shard}: there are more shards than cases ({len(cases)})")
     present = {case.provider for case in cases}
     left_out = {name: why for (_, name), why in reasons.items() if why and name not in present}
     return Plan(cases, left_out, list(dict.fromkeys(required)))

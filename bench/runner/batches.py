@@ -1,7 +1,7 @@
 """Divides a plan into batches, which lanes claim one at a time."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -37,13 +37,16 @@ class Batch:
     fills_memory: bool = False
 
 
-def make_batches(cases: Sequence[Case], job: Job) -> list[Batch]:
+def make_batches(
+    cases: Sequence[Case], job: Job, seeds: Mapping[str, Sequence[int]] = {}
+) -> list[Batch]:
+    """`seeds` replaces the job's for the case ids that it holds."""
     alike: defaultdict[tuple[str, Crew, str, str], list[tuple[Crew, Case, int]]] = defaultdict(list)
     crews = cache(Crew.of)
     for case in cases:
         crew = crews(case.op, case.provider, case.world_size)
         alike[_weight(case, job), crew, case.provider, case.op] += [
-            (crew, case, s) for s in job.seeds
+            (crew, case, s) for s in seeds.get(case.id, job.seeds)
         ]
     order = list(_BATCH_SIZES)
     batches = []

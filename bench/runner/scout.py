@@ -2,6 +2,7 @@
 
 import importlib.util
 import traceback
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -74,14 +75,24 @@ def survey(job: Job, platform: Platform) -> Survey:
     registry.load(job.plugins, job.selftest)
     job = replace(job, platform=platform.name)
     job.share_devices &= platform.can_share_devices
+    seeds = _listed_seeds(Path(job.only)) if job.only else {}
+    if seeds:
+        job = replace(job, cases=list(seeds), shard="")
     plan = make_plan(job, hardware.devices, absence)
     if job.plan_only:
         return Survey(hardware, plan, [], [])
     _check_hardware(job, hardware, max((case.world_size for case in plan.cases), default=0))
-    reasons = [(case, _cannot_run(case, platform)) for case in plan.cases]
+    reasons = [(case, _cannot_run(case, platform)) for case in job.share(plan.cases)]
     runnable = [case for case, reason in reasons if not reason]
     skips = [(case, reason) for case, reason in reasons if reason]
-    return Survey(hardware, plan, make_batches(runnable, job), skips)
+    return Survey(hardware, plan, make_batches(runnable, job, seeds), skips)
+
+
+def _listed_seeds(path: Path) -> dict[str, list[int]]:
+    seeds = defaultdict(list)
+    for case_id, seed in map(str.split, path.read_text().splitlines()):
+        seeds[case_id].append(int(seed))
+    return dict(seeds)
 
 
 def _check_hardware(job: Job, hardware: Hardware, ranks: int) -> None:
