@@ -80,3 +80,4 @@ targets:
     python: .nox/xla-cpu/bin/python
     suite: upstream
     require: [torch, xla]
+    known_failures: known-failures.yaml

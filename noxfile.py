@@ -18,6 +18,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import nox
@@ -87,11 +88,25 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+@nox.session(venv_backend="none")
+def nightly(session: nox.Session) -> None:
+    """The targets named after `--`, or all, side by side, with one report."""
+    for name in [name for name in TARGETS if name in session.posargs] or TARGETS:
+        # The night goes on without it, and the report shows the target as red.
+        install_stack(session, name, success_codes=range(256))
+    bench(session, "nightly", "--matrix", str(MATRIX))
+
+
+def install_stack(session: nox.Session, name: str, success_codes: Iterable[int] = (0,)) -> None:
+    installer, python = ROOT / "scripts" / f"install-{name}", TARGETS[name].python
+    if python and installer.exists():
+        home = str(python.parent.parent)
+        session.run(str(installer), home, external=True, success_codes=success_codes)
+
+
 def add_session(name: str, target: Target) -> None:
     def run(session: nox.Session) -> None:
-        installer = ROOT / "scripts" / f"install-{name}"
-        if target.python and installer.exists():
-            session.run(str(installer), str(target.python.parent.parent), external=True)
+        install_stack(session, name)
         bench(session, "run", name, "--matrix", str(MATRIX))
 
     run.__doc__ = f"{target.arch or target.platform}, in {target.base or 'a local environment'}"
@@ -99,8 +114,9 @@ def add_session(name: str, target: Target) -> None:
 
 
 try:
-    for target_name, each_target in load_matrix(MATRIX).targets.items():
-        add_session(target_name, each_target)
+    TARGETS = load_matrix(MATRIX).targets
 except UsageError as error:
     print(f"error: {error}", file=sys.stderr)
     sys.exit(error.exit_code)
+for target_name, each_target in TARGETS.items():
+    add_session(target_name, each_target)

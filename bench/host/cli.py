@@ -13,7 +13,7 @@ from bench.errors import BenchError, Exit
 from bench.signals import interrupt_once
 
 if TYPE_CHECKING:
-    from bench.host.request import Request
+    from bench.host.request import Overrides, Request
 
 app = typer.Typer(
     add_completion=False,
@@ -57,19 +57,48 @@ Platform = Annotated[str | None, Option(help="The platform of `local`.  [default
 Mounts = Annotated[
     list[Path] | None, Option("--mount", help="A working copy to put on PYTHONPATH. Repeatable.")
 ]
+Shard = Annotated[str | None, Option(metavar="I/N", help="Only the Ith of N equal parts.")]
+KnownFailures = Annotated[
+    list[Path] | None, Option("--known-failures", help="A file of known failures. Repeatable.")
+]
+Retries = Annotated[
+    int | None, Option(min=0, max=100, help="Run a red case again, to tell whether it is flaky.")
+]
+External = Annotated[
+    list[str] | None, Option("--external", help="Only this external suite. Repeatable.")
+]
+Resume = Annotated[bool, Option("--resume", help="Finish the run in --out, or the latest one.")]
+FailedFrom = Annotated[Path | None, Option(metavar="RUN", help="Only what was red in this run.")]
+Deadline = Annotated[
+    str | None, Option(metavar="TIME", help="Stop after, say, 90m.  [default: 8h in a nightly]")
+]
+Parallel = Annotated[
+    int | None, Option(min=1, help="Targets at once on this host.  [default: 1; all in a nightly]")
+]
+Baseline = Annotated[
+    Path | None, Option(metavar="RUN", help="Show changes since.  [default: the night before]")
+]
 
 
-def _requests(given: dict[str, Any]) -> list["Request"]:
-    """Sort a command's arguments, by name, into overrides and the selection."""
-    from bench.host.request import Overrides, resolve
+def _sorted(given: dict[str, Any]) -> tuple[list[str], "Overrides", dict[str, Any]]:
+    """Sort a command's arguments, by name, into targets, overrides and the selection."""
+    from bench.host.request import Overrides
     from bench.job import Job
 
-    overrides = {k: v for k, v in given.items() if k in Overrides.__dataclass_fields__ and v}
+    given = {k: v for k, v in given.items() if v not in (None, [], "")}
+    overrides = {k: v for k, v in given.items() if k in Overrides.__dataclass_fields__}
     selection = {
         k: v for k, v in given.items() if k in Job.__dataclass_fields__ and k != "platform"
     }
     targets = [given["target"]] if given.get("target") else given.get("targets") or []
-    return resolve(targets, Overrides(**overrides), **selection)
+    return targets, Overrides(**overrides), selection
+
+
+def _requests(given: dict[str, Any]) -> list["Request"]:
+    from bench.host.request import resolve
+
+    targets, overrides, selection = _sorted(given)
+    return resolve(targets, overrides, **selection)
 
 
 def _show_version(asked: bool) -> None:
@@ -86,7 +115,8 @@ def _options(
 
 
 @app.command("plan", help="Print the cases, and the equivalent `docker run` line.")
-@app.command("run", help="Run cases, and write results and JUnit files.")
+@app.command("nightly", help="Run targets side by side, under a deadline; all if none is named.")
+@app.command("run", help="Run cases, and write results, JUnit files and a report.")
 def _run_or_plan(
     context: Context,
     targets: Targets = None,
@@ -111,15 +141,52 @@ def _run_or_plan(
     python: Python = None,
     platform: Platform = None,
     mounts: Mounts = None,
+    shard: Shard = None,
+    known_failures: KnownFailures = None,
+    retries: Retries = None,
+    external: External = None,
+    resume: Resume = False,
+    failed_from: FailedFrom = None,
+    deadline: Deadline = None,
+    parallel: Parallel = None,
+    baseline: Baseline = None,
 ) -> None:
-    requests = _requests(locals())
+    given = _sorted(locals())
+    from bench.host.nightly.choice import Choice
+
+    nightly = context.info_name == "nightly"
+    requests, out = Choice(*given, external or [], nightly).requests(out, resume, failed_from)
     if context.info_name == "plan":
         from bench.host.commands.plan import plan
 
         raise typer.Exit(plan(requests))
-    from bench.host.commands.run import run
+    from bench.host.commands.run import Schedule, run
 
-    raise typer.Exit(run(requests, out))
+    raise typer.Exit(run(requests, out, Schedule(nightly, resume, deadline, parallel), baseline))
+
+
+@app.command("report")
+def _report(
+    runs: Annotated[list[Path], Argument(help="Run folders, of any shards and machines.")],
+    out: Annotated[Path | None, Option(help="Merge into this folder.")] = None,
+    baseline: Baseline = None,
+    expect: Annotated[
+        list[str] | None, Option(metavar="TARGET", help="Red unless it reported. Repeatable.")
+    ] = None,
+    matrix: Annotated[Path | None, Option(help="Expect every target of this file.")] = None,
+) -> None:
+    """Merge runs, and write their JUnit files, page and summary again."""
+    from bench.host.commands.report import report
+
+    raise typer.Exit(report(runs, out, baseline, expect or [], matrix))
+
+
+@app.command("diff")
+def _diff(old: Path, new: Path) -> None:
+    """Say what changed between two runs. Exits 1 on a regression."""
+    from bench.host.commands.diff import diff
+
+    raise typer.Exit(diff(old, new))
 
 
 @app.command("doctor")

@@ -14,16 +14,19 @@ from bench.job import Job
 
 def job_events(place: Place, job: Job) -> Generator[dict[str, Any], None, None]:
     job = replace(job, events=True, plugins=[place.bring(Path(path)) for path in job.plugins])
+    if job.only:
+        job = replace(job, only=place.bring(Path(job.only)))
     return events(place, ["-m", "bench.runner", *job.arguments()])
 
 
 def events(place: Place, arguments: Sequence[str]) -> Generator[dict[str, Any], None, None]:
     """A `problem` event, or an end without a last word, is raised."""
-    pending, noise, finished = b"", b"", False
+    pending, noise, finished = bytearray(), b"", False
     try:
         with closing(place.python(arguments)) as chunks:
             for output, errors in chunks:
-                *lines, pending = (pending + (output or b"")).split(b"\n")
+                pending += output or b""
+                *lines, pending = pending.split(b"\n") if b"\n" in (output or b"") else [pending]
                 other = [line + b"\n" for line in lines if not line.startswith(b'{"event"')]
                 noise = (noise + b"".join(other) + (errors or b""))[-4000:]
                 for event in (json.loads(line) for line in lines if line.startswith(b'{"event"')):

@@ -1,141 +1,192 @@
-"""Runs one target, and keeps its folder true at every moment."""
+"""Runs what a target's folder still lacks, and keeps the folder true at every moment."""
 
-import json
+import hashlib
 import os
-import shutil
+import shlex
+import tempfile
+from collections.abc import Generator
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import bench
-from bench import registry
-from bench.cases import DTYPES
 from bench.errors import InfrastructureError, UsageError
+from bench.host.claims import secrets_of
 from bench.host.events import job_events
+from bench.host.locks import hold_folder
+from bench.host.places import Place
 from bench.host.request import Request
-from bench.host.runs import FORMAT_VERSION, TargetRun, write_atomically
+from bench.host.runs import TargetRun, as_lines
 from bench.host.terminal import Terminal
-from bench.privacy import redact, secrets_in, shareable
+from bench.privacy import redact
 from bench.results import Result
-from bench.suites import preview
 
-
-def check_unused(out: Path, request: Request) -> None:
-    folder = out / request.name
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(
-            f"{folder} holds an earlier run, which is never overwritten; use another --out"
-        )
+Key = tuple[str, int]
+"""A case id and a seed."""
 
 
 class Execution:
-    def __init__(self, request: Request, out: Path, terminal: Terminal) -> None:
-        self._request, self._terminal = request, terminal
-        target, job = request.target, request.job
-        self._secrets = secrets_in(os.environ, only_by_name=True)
-        self._secrets += secrets_in(target.env if target else {}, only_by_name=False)
-        environment: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "bench_version": bench.__version__,
-            "target": request.name,
-            "state": "running",
-            "started": datetime.now(UTC).isoformat(timespec="seconds"),
-            "suite": job.suite,
-            "dtypes": job.dtypes or list(DTYPES),
-            "seed": job.seed,
-            "repeat": job.repeat,
-            "timeout": job.timeout,
-            "plugins": [f"plugins/{n}/{Path(path).name}" for n, path in enumerate(job.plugins)],
-            "settings": None,
-            "problems": [],
-            "canary": None,
-            "required": [],
-            "left_out": {},
-        }
-        if target:
-            private = {"env", "python", "plugins", "wheelhouse", "ca_bundle", "packages"}
-            settings = target.model_dump(mode="json", exclude=private, exclude_defaults=True)
-            environment["settings"] = settings | {"env": shareable(target.env)}
-        self.run = TargetRun(out / request.name, environment)
+    def __init__(self, request: Request, run: TargetRun, terminal: Terminal) -> None:
+        self._request, self._run, self._terminal = request, run, terminal
+        self._secrets = secrets_of(request)
+        self._known = run.known_failures
 
     def execute(self) -> None:
-        """Raises UsageError before anything ran, and KeyboardInterrupt after saving."""
-        request, run = self._request, self.run
-        if request.target and not request.job.plugins:
-            registry.load()
-            preview(request.job)  # Before a large image is built for nothing.
-        with self._claim() as results:
+        """Raises UsageError if nothing could run, and KeyboardInterrupt after saving."""
+        run, environment = self._run, self._run.environment
+        with hold_folder(run.folder):
             try:
-                self._follow(results)
-                run.environment["state"] = "finished"
-            except UsageError:
-                shutil.rmtree(run.folder)
-                raise
+                self._begin()
+                self._follow()
+                environment["state"] = "finished"
             except KeyboardInterrupt:
-                run.environment["state"] = "interrupted"
+                environment["state"] = "interrupted"
                 raise
-            except (InfrastructureError, OSError) as error:
-                run.environment["state"] = "failed"
-                run.environment["problems"].append(redact(str(error), self._secrets))
+            except (UsageError, InfrastructureError, OSError) as error:
+                refused = isinstance(error, UsageError) and not run.planned
+                environment["state"] = "refused" if refused else "failed"
+                environment["problems"].append(self._redacted(str(error)))
+                if refused:
+                    raise UsageError(environment["problems"][-1]) from error
             finally:
                 self._terminal.end_progress()
-                with suppress(
-                    OSError
-                ):  # On a full disk it stays "running", which reads as cut short.
+                with suppress(OSError):  # On a full disk it stays "running": cut short.
                     run.save()
 
-    def _claim(self) -> TextIO:
-        run = self.run
-        try:
-            run.folder.mkdir(parents=True, exist_ok=True)
-            results = (run.folder / "results.jsonl").open("x", buffering=1)
-            run.save()
-            for source, copy in zip(
-                self._request.job.plugins, run.environment["plugins"], strict=True
-            ):
-                (run.folder / copy).parent.mkdir(parents=True)
-                shutil.copyfile(source, run.folder / copy)
-        except OSError as error:
-            kind = (
-                InfrastructureError if error.strerror and "space" in error.strerror else UsageError
-            )
-            raise kind(f"cannot write {error.filename or run.folder}: {error.strerror}") from error
-        return results
+    def _begin(self) -> None:
+        run = self._run
+        if run.environment["state"] != "queued":
+            run.save_results()  # Drops a line that was cut short.
+        run.environment |= {"state": "running", "problems": []}
+        if job_id := os.environ.get("SLURM_JOB_ID"):
+            run.environment["slurm"] = {"job": job_id, "node": os.environ.get("SLURMD_NODENAME")}
+        run.save()
 
-    def _follow(self, results: TextIO) -> None:
-        request, run = self._request, self.run
-        with request.place(lambda line: self._terminal.say(request.name, line)) as place:
-            run.environment |= place.facts
-            with closing(job_events(place, request.job)) as events:
-                for event in events:
-                    kind = event.pop("event")
-                    if kind == "result":
-                        self._record(Result(**event), results)
-                    else:
+    def _say(self, line: str) -> None:
+        self._terminal.say(self._request.name, self._redacted(line))
+
+    def _redacted(self, text: str) -> str:
+        return redact(text, self._secrets)
+
+    def _follow(self) -> None:
+        request, run = self._request, self._run
+        with (
+            tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch,
+            request.place(self._say, shared=run.folder) as place,
+        ):
+            self._scratch = Path(scratch)
+            if not run.results:
+                run.environment |= place.facts
+            if run.planned:
+                self._keep(self._results(place, run.unreported()))
+            elif request.only is not None:
+                run.planned = list(request.only)
+                run.save_plan()
+                self._keep(self._results(place, run.unreported()))
+            else:
+                self._keep(self._results(place, None))
+            self._terminal.end_progress()
+            for name in run.unreported_suites():
+                self._run_external(place, name)
+            for attempt in range(request.retries):
+                self._retry(place, attempt + 2)
+
+    def _results(
+        self, place: Place, wanted: list[Key] | None, retrying: bool = False
+    ) -> Generator[Result, None, None]:
+        """Of the `wanted` cases, or else of the job's own selection."""
+        job = self._request.job
+        if wanted is not None:
+            if not wanted:
+                return
+            listing = self._scratch / "cases.txt"
+            listing.write_text("".join(f"{case_id} {seed}\n" for case_id, seed in wanted))
+            job = replace(job, only=str(listing))
+        expected = set(wanted or ())
+        with closing(job_events(place, job)) as events:
+            for event in events:
+                kind = event.pop("event")
+                if kind != "result":
+                    if not retrying:
                         self._note(kind, event)
+                elif wanted is None or (event["id"], event["seed"]) in expected:
+                    yield Result(**event)
 
     def _note(self, kind: str, event: dict[str, Any]) -> None:
-        run = self.run
+        run = self._run
         if kind == "plan":
-            run.planned = event.pop("cases")
-            write_atomically(run.folder / "plan.txt", "".join(f"{i}\n" for i in run.planned))
-            run.environment |= event
+            self._note_plan(event)
             self._terminal.begin_progress(run)
         elif kind == "canary":
             if (run.environment["canary"] or {"caught": True})["caught"]:
-                run.environment["canary"] = event
-        else:
-            run.environment |= event
+                run.environment["canary"] = event | {"message": self._redacted(event["message"])}
+        elif kind == "environment":
+            self._note_stack(event, "packages")
         run.save()
 
-    def _record(self, result: Result, results: TextIO) -> None:
+    def _note_plan(self, event: dict[str, Any]) -> None:
+        run, cases = self._run, event.pop("cases")
+        self._note_stack({"hardware": event.pop("hardware")}, "hardware")
+        if run.planned:
+            run.environment["left_out"] |= event["left_out"]
+            return
+        run.environment |= event
+        if shard := run.environment.get("shard"):
+            shard["plan"] = hashlib.sha256(" ".join(cases).encode()).hexdigest()[:16]
+            shard["providers"] = sorted({case_id.split("/")[1] for case_id in cases})
+        run.save()  # A resumed run takes the plan to mean that the rest is known.
+        run.planned = self._request.job.share(cases)
+        run.save_plan()
+
+    def _note_stack(self, facts: dict[str, Any], key: str) -> None:
+        """One folder must not mix the results of two stacks."""
+        run = self._run
+        old, new = run.environment.get(key, facts[key]), facts[key]
+        names = ("name", "driver") if key == "hardware" else sorted(old.keys() | new.keys())
+        changed = [f"{n} {old.get(n)} -> {new.get(n)}" for n in names if old.get(n) != new.get(n)]
+        if changed and run.results:
+            raise InfrastructureError(
+                f"cannot resume on other {key} ({', '.join(changed[:5])}); use --failed-from"
+            )
+        run.environment |= facts
+
+    def _completed(self, result: Result, rerun: str) -> Result:
         result.target = self._request.name
+        self._known.excuse(result)
         if result.message:
-            result.message = redact(result.message, self._secrets)
-        if result.red:
-            result.rerun = self._request.rerun(result.id, result.seed)
-            result.message += f"\nrerun: {result.rerun}"
-        results.write(json.dumps(result.to_json()) + "\n")
-        self.run.results.append(result)
-        self._terminal.advance(result)
+            result.message = self._redacted(result.message)
+        if result.red or result.known:
+            result.rerun = rerun
+            result.message += f"\nrerun: {rerun}"
+        return result
+
+    def _keep(self, results: Generator[Result, None, None]) -> None:
+        with closing(results), (self._run.folder / "results.jsonl").open("a", buffering=1) as file:
+            for result in results:
+                rerun = self._request.rerun(result.id, result.seed) if result.red else ""
+                file.write(as_lines([self._completed(result, rerun)]))
+                self._run.results.append(result)
+                self._terminal.advance(result)
+
+    def _run_external(self, place: Place, name: str) -> None:
+        from bench.host.external import run_suite
+
+        self._say(f"running the external suite {name}")
+        results = run_suite(place, self._request, name, self._scratch, self._run.folder)
+        rerun = shlex.join([*self._request.command, "--external", name])
+        self._run.external += [self._completed(result, rerun) for result in results]
+        self._run.save_results()
+
+    def _retry(self, place: Place, attempt: int) -> None:
+        reds = {
+            (result.id, result.seed): result
+            for result in self._run.results
+            if result.red and not (result.infrastructure or result.flaky)
+            if result.attempts < attempt
+        }
+        if reds:
+            self._say(f"attempt {attempt} at what was red")
+            for again in self._results(place, list(reds), retrying=True):
+                first = reds[again.id, again.seed]
+                first.attempts, first.flaky = attempt, again.status == "passed"
+            self._run.save_results()

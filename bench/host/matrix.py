@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,14 @@ def _count_or_list(value: Any, validate: Any) -> Any:
     return devices
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
 Dtype = Annotated[str, *one_of("dtype", DTYPES, DTYPE_SPELLINGS)]
 PlatformName = Annotated[str, *one_of("platform", PLATFORMS)]
 FilePath = Annotated[Path, AfterValidator(_beside_the_file)]
@@ -80,6 +89,63 @@ Devices = Annotated[
     Annotated[int, Field(ge=1)] | Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)],
     WrapValidator(_count_or_list),
 ]
+
+
+_ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+Words = Annotated[
+    list[Annotated[str, matching(r"[^\0]*", "free of NUL")]], BeforeValidator(_words), _ONE_OR_MANY
+]
+FilePaths = Annotated[list[FilePath], BeforeValidator(_listed), _ONE_OR_MANY]
+SlurmValue = Annotated[
+    str,
+    matching(r"[^\0\r\n'\\]+", "one line without ' or \\"),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+SlurmTime = Annotated[
+    str,
+    matching(r"(\d+-)?\d+(:\d\d){0,2}", "a Slurm time such as 90 (minutes) or 1:30:00"),
+    WithJsonSchema({"type": ["string", "integer"]}),
+]
+
+
+class Slurm(Section):
+    """How a target is submitted."""
+
+    partition: SlurmValue | None = None
+    constraint: SlurmValue | None = None
+    gres: SlurmValue | None = None
+    time: SlurmTime = "4:00:00"
+    options: dict[Annotated[str, matching(r"[a-z][a-z-]+", "an sbatch option")], SlurmValue] = {}
+    """Any other long option of sbatch, without its dashes. `true` gives a bare flag."""
+    srun_args: Words = []
+    """Run under srun with these arguments, not in Docker. {harness} is a folder to mount."""
+
+    @property
+    def settings(self) -> dict[str, str | bool]:
+        named = self.model_dump(exclude={"options", "srun_args"}, exclude_none=True)
+        return named | {name: value == "true" or value for name, value in self.options.items()}
+
+    @property
+    def flags(self) -> list[str]:
+        return [f"--{k}" if v is True else f"--{k}={v}" for k, v in self.settings.items()]
+
+
+class External(Section):
+    """Another test suite, run where the target's cases run."""
+
+    command: Words
+    """It must write JUnit XML to {junit}."""
+    files: FilePaths = []
+    """Files and folders that are copied into its working directory."""
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 3600
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not any("{junit}" in word for word in self.command):
+            raise Misplaced("command", "it must write to {junit}, as with --junitxml={junit}")
+        if len({path.name for path in self.files}) < len(self.files):
+            raise Misplaced("files", "two have the same name; list their folder instead")
+        return self
 
 
 class Settings(Section):
@@ -114,6 +180,15 @@ class Settings(Section):
     network: Annotated[str, *one_of("network", ("none", "bridge", "host"))] = "none"
     cdi: bool = False
     """Ask for NVIDIA devices by their CDI names."""
+    engine: (
+        Annotated[str, matching(r"(ssh|tcp|unix)://\S+", "an address such as ssh://node1")] | None
+    ) = None
+    """Another machine's Docker engine."""
+    slurm: Slurm | None = None
+    known_failures: FilePaths = []
+    retries: Annotated[int, Field(ge=0, le=100)] = 0
+    """How often a red case is run again, to tell whether it is flaky."""
+    external: dict[Name, External] = {}
 
 
 class Target(Settings):
@@ -121,8 +196,20 @@ class Target(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.base and not self.python:
+        if not self.base and self.containerised:
             raise ValueError("the key 'base' is missing (or 'python', to run without a container)")
+        if self.engine and (self.slurm or self.python):
+            raise Misplaced("engine", "a target on a remote engine has no 'slurm' or 'python'")
+        if self.slurm and isinstance(self.devices, list):
+            raise Misplaced("devices", "Slurm chooses the devices; give a count")
+        asked = self.slurm.settings if self.slurm else ["exclusive"]
+        if self.platform in _ARCHITECTURES and not any(
+            name.startswith(("gres", "gpus", "exclusive")) for name in asked
+        ):
+            message = (
+                "ask for devices with `gres`, or the whole node with `options: {exclusive: true}`"
+            )
+            raise Misplaced("slurm", message)
         pattern, examples = _ARCHITECTURES.get(self.platform, (".*", ()))
         if self.arch and not re.fullmatch(pattern, self.arch):
             raise Misplaced("arch", unknown(f"{self.platform} arch", self.arch, examples))
@@ -141,6 +228,11 @@ class Target(Settings):
             if not self.plugins and difflib.get_close_matches(name, known, cutoff=0.75):
                 raise Misplaced("require", unknown("provider", name, known))
         return self
+
+    @property
+    def containerised(self) -> bool:
+        """Whether it runs in an image that we build."""
+        return not self.python and not (self.slurm and self.slurm.srun_args)
 
     @property
     def device_count(self) -> int:
@@ -174,8 +266,10 @@ def load_matrix(path: Path) -> Matrix:
     for name, own in data["targets"].items():
         if name in RESERVED_NAMES:
             raise document.error(("targets", name), f"{name!r} is a built-in name; choose another")
-        env = (defaults.get("env") or {}) | (own.get("env") or {})
-        targets[name] = document.validate(Target, defaults | own | {"env": env}, ("targets", name))
+        merged = defaults | own | {"env": (defaults.get("env") or {}) | (own.get("env") or {})}
+        if own.get("slurm") is not None:
+            merged["slurm"] = (defaults.get("slurm") or {}) | own["slurm"]
+        targets[name] = document.validate(Target, merged, ("targets", name))
     return Matrix(path, targets)
 
 

@@ -1,9 +1,10 @@
-"""Where a target's commands run: in its container, or with a Python interpreter of this host."""
+"""Where a target's commands run: in its container, under srun, or with this host's Python."""
 
 from __future__ import annotations
 
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,13 +16,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import bench
-from bench.errors import Exited, InfrastructureError
+from bench.errors import Exited, InfrastructureError, UsageError
+from bench.privacy import has_secret_name
 
 if TYPE_CHECKING:
     from docker import DockerClient
 
     from bench.host.container import Container
-    from bench.host.matrix import Target
+    from bench.host.matrix import Slurm, Target
 
 Chunks = Generator[tuple[bytes | None, bytes | None], None, None]
 
@@ -54,26 +56,55 @@ class OnHost:
             env = {**os.environ, **self.env}
             paths = [folder, *map(str, self.mounts), env.get("PYTHONPATH", "")]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-            try:
-                process = subprocess.Popen(
-                    [self.interpreter, "-P", *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    env=env,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise InfrastructureError(
-                    f"cannot start {self.interpreter}: {error.strerror}"
-                ) from error
-            with process:
-                try:
-                    yield from _output(process)
-                finally:
-                    _stop(process)
-        if process.returncode:
-            raise Exited(process.returncode)
+            yield from _run([self.interpreter, "-P", *arguments], env)
+
+
+@dataclass
+class UnderSrun:
+    """In the site's own container. All that it needs of ours is copied to one shared folder."""
+
+    slurm: Slurm
+    interpreter: str
+    env: Mapping[str, str]
+    folder: Path
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        unneeded = shutil.ignore_patterns("host", "__pycache__")
+        shutil.copytree(Path(bench.__file__).parent, self.folder / "bench", ignore=unneeded)
+
+    def bring(self, path: Path) -> str:
+        return str(shutil.copy(path, tempfile.mkdtemp(dir=self.folder)))
+
+    def python(self, arguments: Sequence[str]) -> Chunks:
+        srun = ["srun", "--ntasks=1", *([] if "SLURM_JOB_ID" in os.environ else self.slurm.flags)]
+        srun += [word.replace("{harness}", str(self.folder)) for word in self.slurm.srun_args]
+        # An image's own variables outrank inherited ones. Secrets stay off the command line.
+        env = {name: value for name, value in self.env.items() if not has_secret_name(name)}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.folder), env.get("PYTHONPATH")]))
+        inside = ["env", *(f"{name}={value}" for name, value in env.items()), self.interpreter]
+        return _run([*srun, *inside, "-P", *arguments], {**os.environ, **self.env})
+
+
+def _run(command: Sequence[str], env: Mapping[str, str]) -> Chunks:
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise InfrastructureError(f"cannot start {command[0]}: {error.strerror}") from error
+    with process:
+        try:
+            yield from _output(process)
+        finally:
+            _stop(process)
+    if process.returncode:
+        raise Exited(process.returncode)
 
 
 def _output(process: subprocess.Popen[bytes]) -> Chunks:
@@ -120,12 +151,25 @@ def place_of(
     say: Callable[[str], None],
     mounts: Sequence[Path] = (),
     image: str | None = None,
+    shared: Path = Path(),
 ) -> Iterator[Place]:
-    """Hold the target's devices, and build its image unless `image` names one."""
-    from bench.host.hardware import VENDORS
-    from bench.host.hardware.leases import lease, passthrough_of
+    """Hold the target's devices, and build its image unless `image` names one.
 
+    `shared` is a folder that Slurm's nodes see too.
+    """
+    from bench.host.hardware import VENDORS
+    from bench.host.hardware.leases import lease, passthrough_of, usual_passthrough
+
+    if mounts and (target.engine or not (target.containerised or target.python)):
+        raise UsageError("--mount needs a target that runs on this host")
     with ExitStack() as stack:
+        if target.slurm and target.slurm.srun_args:
+            folder = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix=".harness-", dir=shared)
+            )
+            interpreter = str(target.python or "python3")
+            yield UnderSrun(target.slurm, interpreter, target.env, Path(folder).absolute())
+            return
         if target.python:
             devices = stack.enter_context(lease(target, say))
             env = VENDORS[target.platform].visible(devices) if devices else {}
@@ -135,10 +179,16 @@ def place_of(
         from bench.host.container import Container
         from bench.host.engine import engine, remove_leftovers
         from bench.host.images import ensure_image
+        from bench.host.locks import hold_remote_devices
 
-        devices = stack.enter_context(lease(target, say))
-        passthrough = passthrough_of(target, devices)
-        client = stack.enter_context(engine())
+        if target.engine:
+            numbers = stack.enter_context(hold_remote_devices(target, say))
+            devices = [VENDORS[target.platform].example(n, target.arch) for n in numbers]
+            passthrough = usual_passthrough(target.model_copy(update={"devices": numbers}))
+        else:
+            devices = stack.enter_context(lease(target, say))
+            passthrough = passthrough_of(target, devices)
+        client = stack.enter_context(engine(target.engine))
         if count := remove_leftovers(client):
             say(f"removed {count} container(s) of runs that were killed")
         facts: dict[str, Any] = {"devices": [{"index": d.index, "name": d.name} for d in devices]}

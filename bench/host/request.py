@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import UsageError
+from bench.errors import UsageError, unknown
 from bench.host.places import OnHost, Place, place_of
 from bench.job import Job
 
@@ -29,10 +29,16 @@ class Overrides:
     python: Path | None = None
     platform: str | None = None
     mounts: Sequence[Path] = ()
+    known_failures: Sequence[Path] = ()
+    retries: int | None = None
 
     def arguments(self) -> list[str]:
-        single = {name: value for name, value in vars(self).items() if name != "mounts"}
-        pairs = [*single.items(), *(("mount", path) for path in self.mounts)]
+        """Those that decide what one case does."""
+        single = ("matrix", "base", "wheelhouse", "ca_bundle", "python", "platform")
+        pairs = [
+            *((name, getattr(self, name)) for name in single),
+            *(("mount", path) for path in self.mounts),
+        ]
         return [w for name, v in pairs if v for w in (f"--{name.replace('_', '-')}", str(v))]
 
 
@@ -43,17 +49,54 @@ class Request:
     """None for `local`."""
     job: Job
     overrides: Overrides = field(default_factory=Overrides)
+    selection: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `job` that the command line gave."""
+    only: Sequence[str] | None = None
+    """Case ids to run in place of the job's selection."""
+    external: Sequence[str] = ()
+    """The target's external suites to run after the cases."""
+
+    @property
+    def retries(self) -> int:
+        given = self.overrides.retries
+        return given if given is not None else self.target.retries if self.target else 0
+
+    @property
+    def known_failures(self) -> list[Path]:
+        paths = [
+            *self.overrides.known_failures,
+            *(self.target.known_failures if self.target else ()),
+        ]
+        return list({path.resolve(): path for path in paths}.values())
+
+    def with_external(self, named: Sequence[str], always: bool) -> Request:
+        """Named suites run alone. Otherwise all run, unless the command line picks out cases."""
+        offered = list(self.target.external) if self.target else []
+        for name in named:
+            if name not in offered:
+                problem = unknown("external suite", name, offered)
+                raise UsageError(problem if offered else f"{self.name} has no external suite")
+        if named:
+            return replace(self, only=(), external=list(dict.fromkeys(named)))
+        wanted = (always or not self.job.narrowed) and self.job.part[0] == 1
+        return replace(self, external=offered if wanted else ())
 
     @contextmanager
-    def place(self, say: Callable[[str], None], image: str | None = None) -> Iterator[Place]:
+    def place(
+        self, say: Callable[[str], None], image: str | None = None, shared: Path = Path()
+    ) -> Iterator[Place]:
         if self.target:
-            with place_of(self.target, say, self.overrides.mounts, image) as place:
+            with place_of(self.target, say, self.overrides.mounts, image, shared) as place:
                 yield place
         else:
             yield OnHost(str(self.overrides.python or sys.executable), mounts=self.overrides.mounts)
 
+    @property
+    def command(self) -> list[str]:
+        return ["bench", "run", *([self.name] if self.target else []), *self.overrides.arguments()]
+
     def rerun(self, case_id: str, seed: int) -> str:
-        words = ["bench", "run", *([self.name] if self.target else []), *self.overrides.arguments()]
+        words = self.command
         own = {str(path) for path in self.target.plugins} if self.target else set()
         words += [w for path in self.job.plugins if path not in own for w in ("--plugin", path)]
         words += ["--timeout", f"{self.job.timeout:g}"] if self.job.timeout else []
@@ -87,7 +130,7 @@ def resolve(names: Sequence[str], overrides: Overrides, **selection: Any) -> lis
                 raise UsageError(f"plug-in {plugin}: no such file")
         plugins = list({Path(plugin).resolve(): plugin for plugin in plugins}.values())
         job = replace(replace(job, **selection), plugins=plugins)
-        requests.append(Request(name, targets.get(name), job, overrides))
+        requests.append(Request(name, targets.get(name), job, overrides, selection))
     return requests
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,10 +11,21 @@ from typing import Any
 
 from bench.cases import DTYPES
 from bench.errors import Exit, UsageError
+from bench.host.known import Known, KnownFailures
 from bench.registry import is_variant
 from bench.results import Result
 
 FORMAT_VERSION = 1
+
+
+def runs_folder(nightly: bool) -> Path:
+    return Path("runs/nightly" if nightly else "runs")
+
+
+def dated_runs(parent: Path) -> list[Path]:
+    """The newest first."""
+    folders = [folder for folder in parent.glob("[0-9]*Z*") if target_folders(folder)]
+    return sorted(folders, key=lambda f: (f.name.partition("Z")[0], len(f.name), f.name))[::-1]
 
 
 def new_run_folder(parent: Path) -> Path:
@@ -40,12 +52,45 @@ def write_atomically(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def as_lines(results: Iterable[Result]) -> str:
+    return "".join(json.dumps(result.to_json()) + "\n" for result in results)
+
+
+def _read_results(path: Path) -> list[Result]:
+    with path.open("rb") as lines:
+        # A line without its newline was cut short by a kill or a full disk.
+        return [Result(**json.loads(line)) for line in lines if line.endswith(b"\n")]
+
+
 @dataclass
 class TargetRun:
     folder: Path
     environment: dict[str, Any]
     planned: list[str] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
+    external: list[Result] = field(default_factory=list)
+    """The tests of external suites. `provider` is the suite's name."""
+    stopped: str = ""
+    """Why the process or job ended early, as seen from outside it."""
+
+    @classmethod
+    def absent(cls, folder: Path, *problems: str) -> "TargetRun":
+        """A target of which nothing is known yet."""
+        environment = {
+            "format_version": FORMAT_VERSION,
+            "target": folder.name,
+            "state": "queued",
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "dtypes": list(DTYPES),
+            "seed": 0,
+            "repeat": 1,
+            "settings": None,
+            "problems": list(problems),
+            "canary": None,
+            "required": [],
+            "left_out": {},
+        }
+        return cls(folder, environment)
 
     @classmethod
     def load(cls, folder: Path) -> "TargetRun":
@@ -55,9 +100,11 @@ class TargetRun:
                 raise UsageError(f"{folder} was written by a newer accel-bench; upgrade to read it")
             if (folder / "plan.txt").exists():
                 run.planned = (folder / "plan.txt").read_text().split()
-            with (folder / "results.jsonl").open("rb") as lines:
-                # A line without its newline was cut short by a kill or a full disk.
-                run.results = [Result(**json.loads(line)) for line in lines if line.endswith(b"\n")]
+            run.results = _read_results(folder / "results.jsonl")
+            if (folder / "external.jsonl").exists():
+                run.external = _read_results(folder / "external.jsonl")
+            if (folder / "stopped.txt").exists():
+                run.stopped = (folder / "stopped.txt").read_text("utf-8")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{folder} is not a readable run: {error!r}") from error
         return run
@@ -66,6 +113,46 @@ class TargetRun:
         write_atomically(
             self.folder / "environment.json", json.dumps(self.environment, indent=2) + "\n"
         )
+
+    def save_plan(self) -> None:
+        write_atomically(self.folder / "plan.txt", "".join(f"{i}\n" for i in self.planned))
+
+    def save_results(self) -> None:
+        write_atomically(self.folder / "results.jsonl", as_lines(self.results))
+        if self.external:
+            write_atomically(self.folder / "external.jsonl", as_lines(self.external))
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.environment["state"] == "finished")
+
+    @property
+    def hardware(self) -> str:
+        return str(self.environment.get("hardware", {}).get("name", ""))
+
+    @property
+    def everything(self) -> list[Result]:
+        return self.results + self.external
+
+    def external_suites(self) -> dict[str, list[Result]]:
+        suites: dict[str, list[Result]] = {}
+        for result in self.external:
+            suites.setdefault(result.provider, []).append(result)
+        return suites
+
+    def unreported_suites(self) -> list[str]:
+        reported = self.external_suites()
+        return [name for name in self.environment.get("external", ()) if name not in reported]
+
+    @property
+    def known_failures(self) -> KnownFailures:
+        entries = [Known(**entry) for entry in self.environment.get("known_failures", ())]
+        return KnownFailures(entries, today=self.environment["started"][:10])
+
+    def notes(self) -> list[str]:
+        """What needs tending, but does not decide the exit code."""
+        partial = self.environment.get("shard") or self.environment.get("listed_cases")
+        return self.known_failures.review(self.everything, whole=self.finished and not partial)
 
     @property
     def target(self) -> str:
@@ -78,6 +165,8 @@ class TargetRun:
 
     @property
     def dtypes(self) -> list[str]:
+        if self.external and not self.planned:
+            return []
         present = {case_id.split("/")[2] for case_id in self.planned} or self.environment["dtypes"]
         return [dtype for dtype in DTYPES if dtype in present]
 
@@ -98,24 +187,37 @@ class TargetRun:
 
     def problems(self) -> list[str]:
         """Why this run cannot be trusted, whatever its results say."""
-        environment, state = self.environment, self.environment["state"]
-        problems = list(environment["problems"])
-        missing = len(self.unreported())
-        if missing or (state != "finished" and not problems):
-            cause = "was interrupted" if state == "interrupted" else "was cut short"
-            total = len(self.planned) * len(self.seeds)
-            count = f"{missing} of {total} planned cases never reported" if total else "nothing ran"
-            problems.append(f"the run {cause}: {count}")
-        if problems:
+        environment = self.environment
+        problems = self.gaps()
+        if problems or (self.external and not self.planned):
             return problems
+        required = environment["required"]
+        if shard := environment.get("shard"):
+            # Whether a planned provider ran a case is judged once the shards are merged.
+            planned = shard.get("providers", ())
+            required = [n for n in required if not any(is_variant(p, n) for p in planned)]
         if len(self.results) != len(self.planned) * len(self.seeds):
             problems.append("there are more results than planned cases")
         if any(result.ran for result in self.results):
             if not (environment["canary"] or {}).get("caught"):
                 problems.append(f"the must-fail canary was not caught: {environment['canary']}")
-        elif not environment["required"]:
+        elif not required:
             problems.append(f"no case ran: {self._usual_reason(self.results)}")
-        return problems + [p for name in environment["required"] for p in self._unmet(name)]
+        return problems + [p for name in required for p in self._unmet(name)]
+
+    def gaps(self) -> list[str]:
+        """What did not report, and why."""
+        problems = [self.stopped] if self.stopped and not self.finished else []
+        problems += self.environment["problems"]
+        missing, total = len(self.unreported()), len(self.planned) * len(self.seeds)
+        if missing or not (self.finished or problems):
+            causes = {"interrupted": "was interrupted", "queued": "never started"}
+            cause = causes.get(self.environment["state"], "was cut short")
+            count = f"{missing} of {total} planned cases never reported" if total else "nothing ran"
+            problems.append(f"the run {cause}: {count}")
+        return problems + [
+            f"the external suite {n} never reported" for n in self.unreported_suites()
+        ]
 
     def _unmet(self, name: str) -> list[str]:
         own = [result for result in self.results if is_variant(result.provider, name)]
@@ -136,14 +238,22 @@ class TargetRun:
         return reasons.most_common(1)[0][0] if reasons else "none was planned"
 
     def exit_code(self) -> Exit:
-        if self.problems() or any(result.infrastructure for result in self.results):
+        if self.environment["state"] == "refused":
+            return Exit.USAGE
+        results = self.everything
+        if self.problems() or any(result.infrastructure for result in results):
             return Exit.INFRASTRUCTURE
-        return Exit.RED if any(result.red for result in self.results) else Exit.GREEN
+        return Exit.RED if any(result.red for result in results) else Exit.GREEN
+
+
+def target_folders(folder: Path) -> list[Path]:
+    found = [*folder.glob("environment.json"), *folder.glob("*/environment.json")]
+    return sorted(path.parent for path in found)
 
 
 def load_runs(folder: Path) -> list[TargetRun]:
     """The targets of a run folder, or the one target whose own folder this is."""
-    found = sorted([*folder.glob("environment.json"), *folder.glob("*/environment.json")])
+    found = target_folders(folder)
     if not found:
         raise UsageError(f"{folder} holds no run: it has no <target>/environment.json")
-    return [TargetRun.load(path.parent) for path in found]
+    return [TargetRun.load(path) for path in found]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from bench.cases import DTYPES
-from bench.host.reports.text import by_cause, headline, printable, tally
+from bench.host.reports.grid import grid_text
+from bench.host.reports.text import by_cause, counted, headline, printable
 from bench.host.runs import TargetRun
 from bench.results import Result
 
@@ -21,13 +21,14 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Terminal:
-    def __init__(self) -> None:
+    def __init__(self, progress_bar: bool = True) -> None:
+        self._progress_bar = progress_bar
         self._progress: Progress | None = None
         self._done = self._red = self._total = 0
         self._last_line = 0.0
 
     def print(self, text: str, style: str = "") -> None:
-        with suppress(BrokenPipeError):  # `| head` must not cost the run its reports.
+        with suppress(OSError):  # `| head` or a full log must not cost the run its reports.
             if sys.stdout.isatty():
                 from rich import get_console
 
@@ -43,8 +44,10 @@ class Terminal:
     def begin_progress(self, run: TargetRun) -> None:
         self._done, self._red, self._total = len(run.results), 0, len(run.planned) * len(run.seeds)
         self._last_line = time.monotonic()
-        self.print(f"{run.target}: {self._total} cases on {run.environment['hardware']['name']}")
-        if sys.stdout.isatty():
+        cases, hardware = counted(self._total, "case"), run.environment["hardware"]["name"]
+        done = f", {self._done} done already" if self._done else ""
+        self.print(f"{run.target}: {cases} on {hardware}{done}")
+        if self._progress_bar and sys.stdout.isatty():
             from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
             columns = (
@@ -74,14 +77,15 @@ class Terminal:
             self._progress = None
 
     def summary(self, runs: Sequence[TargetRun]) -> None:
-        causes = by_cause(result for run in runs for result in run.results)
+        causes = by_cause(result for run in runs for result in run.everything)
         causes = [group for group in causes if group[0].red]
         for first, *others in causes[:MOST_CAUSES_SHOWN]:
             more = f", and {len(others)} more like it" if others else ""
             self.print(f"\n{first.status.upper()} {first.target} {first.id}{more}", "bold red")
-            self.print(f"  {headline(first)}\n  rerun: {first.rerun}")
+            flaky = "flaky: " if first.flaky else ""
+            self.print(f"  {flaky}{headline(first)}\n  rerun: {first.rerun}")
         if len(causes) > MOST_CAUSES_SHOWN:
-            self.print(f"\n{len(causes) - MOST_CAUSES_SHOWN} more causes are in the report")
+            self.print(f"\nthe report has {counted(len(causes) - MOST_CAUSES_SHOWN, 'more cause')}")
         self.print("")
         self._grid(runs)
         for run in runs:
@@ -91,19 +95,13 @@ class Terminal:
                 self.say(run.target, f"not run here: {', '.join(absent)}")
             for name, op in run.refused_everything():
                 self.print(f"{run.target}: {name} refused every case of {op}: not passed", "yellow")
+            for note in run.notes():
+                self.print(f"{run.target}: {note}", "yellow")
             for problem in run.problems():
                 self.print(f"{run.target}: INFRASTRUCTURE: {problem}", "bold red")
 
     def _grid(self, runs: Sequence[TargetRun]) -> None:
-        dtypes = [dtype for dtype in DTYPES if any(dtype in run.dtypes for run in runs)]
-        rows = [["target", "hardware", *dtypes, "verdict"]]
-        for run in runs:
-            cells = [
-                tally(r for r in run.results if r.dtype == d) if d in run.dtypes else "-"
-                for d in dtypes
-            ]
-            hardware = run.environment.get("hardware", {}).get("name", "-")
-            rows.append([run.target, hardware, *cells, run.exit_code().name.lower()])
+        rows = grid_text(runs)
         self.table(rows, ["green" if row[-1] == "green" else "red" for row in rows[1:]])
 
     def table(self, rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:

@@ -19,7 +19,7 @@ from bench.privacy import has_secret_name
 
 
 def _containerised(request: Request) -> Target:
-    if not request.target or request.target.python:
+    if not request.target or not request.target.containerised:
         raise UsageError(f"{request.name} runs without a container, so it has no image")
     return request.target
 
@@ -28,7 +28,7 @@ def build(requests: Sequence[Request], pull: bool) -> Exit:
     terminal, code = Terminal(), Exit.GREEN
     for name, target in [(request.name, _containerised(request)) for request in requests]:
         try:
-            with engine() as client:
+            with engine(target.engine) as client:
                 image = ensure_image(client, target, partial(terminal.say, name), pull)
             terminal.print(f"{name}: {image.tag}")
         except InfrastructureError as error:
@@ -38,7 +38,7 @@ def build(requests: Sequence[Request], pull: bool) -> Exit:
 
 
 def shell(request: Request, command: Sequence[str]) -> int:
-    _containerised(request)
+    target = _containerised(request)
     if not shutil.which("docker"):
         raise InfrastructureError("`bench shell` needs the docker command on PATH")
     with request.place(lambda line: print(line, file=sys.stderr)) as place:
@@ -50,7 +50,8 @@ def shell(request: Request, command: Sequence[str]) -> int:
         flags += ["--tty"] if sys.stdin.isatty() else []
         flags += ["--cap-add", "SYS_PTRACE"]  # For a debugger.
         secrets = {name: value for name, value in container.env.items() if has_secret_name(name)}
+        address = {"DOCKER_HOST": target.engine} if target.engine else {}
         try:
-            return subprocess.call(container.docker_run(*flags), env=os.environ | secrets)
+            return subprocess.call(container.docker_run(*flags), env=os.environ | secrets | address)
         finally:
             remove_leftovers(place.client, also_ours=True)

@@ -49,7 +49,10 @@ def _checks(target: Target | None) -> Iterator[tuple[str, Check, bool]]:
         yield "engine", partial(_engine, None), False
         yield from ((name, partial(_inventory, name), False) for name in VENDORS)
         return
-    if target.platform in VENDORS:
+    if target.slurm:  # Its devices and its engine are on the nodes.
+        yield "slurm", partial(_slurm, target), True
+        return
+    if target.platform in VENDORS and not target.engine:
         yield "devices", partial(_devices, target), True
     if target.python:
         yield "interpreter", partial(_interpreter, target.python), True
@@ -63,6 +66,13 @@ def _free(path: Path, mebibytes: int, advice: str) -> str:
     if free < mebibytes << 20:
         raise InfrastructureError(f"{path} has only {free >> 20} MiB free. {advice}")
     return f"{free / (1 << 30):.1f} GiB free"
+
+
+def _slurm(target: Target) -> str:
+    from bench.host.nightly.slurm import would_start
+
+    assert target.slurm
+    return would_start(target.slurm)
 
 
 def _torch() -> str:
@@ -101,8 +111,10 @@ def _devices(target: Target) -> str:
 
 
 def _engine(target: Target | None) -> str:
-    with engine() as client:
+    with engine(target.engine if target else None) as client:
         info = client.info()
+    if target and target.engine:  # The checks below look at this host's files.
+        return f"Docker {info['ServerVersion']}, remote"
     if target and target.platform == "cuda":
         if target.cdi and not info.get("CDISpecDirs"):
             raise InfrastructureError("CDI is off. Use Docker 28.3 or newer, or drop `cdi: true`.")
@@ -120,6 +132,6 @@ def _engine(target: Target | None) -> str:
 
 def _image(target: Target) -> str:
     stack_files(target)
-    with engine() as client:
+    with engine(target.engine) as client:
         present = find(client, str(target.base))
     return f"{target.base} " + ("is here" if present else "will be pulled; offline, use --base")

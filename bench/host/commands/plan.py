@@ -8,25 +8,31 @@ from bench import registry
 from bench.errors import Exit, InfrastructureError
 from bench.host.events import job_events
 from bench.host.places import OnHost
+from bench.host.reports.text import counted
 from bench.host.request import Request
 from bench.suites import preview
 
 
 def plan(requests: Sequence[Request]) -> Exit:
     for request in requests:
-        cases, left_out = _cases(request)
-        print(f"# {request.name}: {len(cases)} cases")
+        cases, left_out = planned_cases(request)
+        cases = request.job.share(cases)
+        print(f"# {request.name}: {counted(len(cases), 'case')}")
         for reason in dict.fromkeys(left_out.values()):
             names = ", ".join(name for name in left_out if left_out[name] == reason)
             print(f"# left out ({reason}): {names}")
         print(*cases, sep="\n")
-        if request.target and not request.target.python:
+        for name in request.external:
+            print(f"# external suite: {name}")
+        if request.target and request.target.containerised and request.only is None:
             print(_docker_run(request))
     return Exit.GREEN
 
 
-def _cases(request: Request) -> tuple[list[str], dict[str, str]]:
+def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
     target = request.target
+    if request.only is not None:
+        return list(request.only), {}
     if target and not request.job.plugins:
         registry.load()
         planned = preview(request.job)
@@ -40,15 +46,18 @@ def _cases(request: Request) -> tuple[list[str], dict[str, str]]:
 def _docker_run(request: Request) -> str:
     from bench.host.container import Container
     from bench.host.engine import engine
-    from bench.host.hardware.leases import likely_passthrough
+    from bench.host.hardware.leases import likely_passthrough, usual_passthrough
     from bench.host.images import find, image_tag
 
     target = request.target
     assert target
-    passthrough, problem = likely_passthrough(target)
+    if target.engine or target.slurm:
+        passthrough, problem = usual_passthrough(target), "the devices are on another host"
+    else:
+        passthrough, problem = likely_passthrough(target)
     notes = [f"# these are the usual device names, since {problem}"] if problem else []
     try:
-        with engine() as client:
+        with engine(target.engine) as client:
             base = find(client, str(target.base))
     except InfrastructureError:
         base = None

@@ -1,9 +1,10 @@
-"""One JUnit file per dtype, valid against Jenkins' junit-10.xsd."""
+"""One JUnit file per dtype and per external suite, valid against Jenkins' junit-10.xsd."""
 
 from collections.abc import Iterable
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from bench.cases import DTYPES
 from bench.host.reports.text import headline, printable
 from bench.host.runs import TargetRun, write_atomically
 from bench.results import Result
@@ -13,22 +14,30 @@ _OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": S
 
 def write_junit(run: TargetRun) -> None:
     problems = run.problems()
-    for dtype in run.dtypes:
+    run.folder.mkdir(exist_ok=True)  # A target that never reported has none.
+    for earlier in run.folder.glob("junit-*.xml"):  # Of the night before it was resumed.
+        if earlier.stem.removeprefix("junit-") in {*DTYPES, "none"} - {*run.dtypes}:
+            earlier.unlink()
+    for dtype in run.dtypes or ["none"] * bool(problems):
         cases = [_case(run, result) for result in run.results if result.dtype == dtype]
         cases += [_problem(run, dtype, number, text) for number, text in enumerate(problems, 1)]
         write_atomically(
             run.folder / f"junit-{dtype}.xml", _document(f"{run.target}.{dtype}", cases)
         )
+    for name, results in run.external_suites().items():
+        document = _document(f"{run.target}.{name}", [_case(run, result) for result in results])
+        write_atomically(run.folder / f"junit-external-{name}.xml", document)
 
 
 def _case(run: TargetRun, result: Result) -> TestCase:
     # Some consumers tell tests apart by name alone, and split the class name at its last dot.
     seed = f",seed={result.seed}" if len(run.seeds) > 1 else ""
-    name = f"{result.id}[{run.target}{seed}]"
+    name = printable(f"{result.id}[{run.target}{seed}]")
     case = TestCase(name, f"{run.target}.{result.op}", round(result.seconds, 3))
     if result.status != "passed":
         kind = "xfail" if result.status == "xfailed" else result.kind
-        outcome = _OUTCOMES[result.status](printable(headline(result)), kind)
+        remark = f"known failure ({result.known}): " if result.known else "flaky: " * result.flaky
+        outcome = _OUTCOMES[result.status](printable(remark + headline(result)), kind)
         if result.status != "skipped":
             outcome.text = printable(result.message)
         case.append(outcome)

@@ -1,16 +1,86 @@
-"""report.html."""
+"""report.html: one file that needs no network."""
 
+import json
+import shlex
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path
+from typing import Any
 
-from bench.host.reports.text import tally
+import jinja2
+
+from bench.host.reports import charts, grid
+from bench.host.reports.changes import Changes, stack_of
+from bench.host.reports.text import by_cause, counted, headline, printable
 from bench.host.runs import TargetRun, write_atomically
+from bench.results import Result
+
+MOST_CHARACTERS = 300
+"""Of a message in the table of all results. results.jsonl has the rest."""
 
 
-def write_page(folder: Path, runs: Sequence[TargetRun]) -> None:
-    lines = [f"{run.target}: {run.exit_code().name.lower()}: {tally(run.results)}" for run in runs]
-    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
-    write_atomically(
-        folder / "report.html", f"<!doctype html><title>accel-bench</title><ul>{items}</ul>"
+def _shown(value: Any) -> Any:
+    return printable(value) if type(value) is str else value
+
+
+def _table(results: Sequence[Result]) -> str:
+    """Every result, for the script. Words are numbered, which keeps 100,000 rows small."""
+    words: dict[str, int] = {}
+    rows = []
+    for result in results:
+        stem, _, name = result.id.rpartition("/")
+        texts = (
+            result.target,
+            result.dtype or grid.EXTERNAL,
+            result.provider,
+            result.status,
+            stem,
+            name,
+            result.kind + ", flaky" * result.flaky,
+            headline(result)[:MOST_CHARACTERS],
+        )
+        rows.append([*(words.setdefault(text, len(words)) for text in texts), result.seed])
+    table = {"words": list(map(printable, words)), "rows": rows}
+    return json.dumps(table, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def write_page(folder: Path, runs: Sequence[TargetRun], changes: Changes | None = None) -> None:
+    folders = {run.target: run.folder for run in runs}
+
+    def repro(result: Result) -> str:
+        # With several targets, the target's own folder says which one is meant.
+        source = folders[result.target] if len(runs) > 1 else folder
+        return shlex.join(["bench", "repro", str(source), "--case", result.id, "--out", "repro"])
+
+    results = [result for run in runs for result in run.everything]
+    causes = by_cause(results)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    templates.globals |= {"counted": counted, "headline": headline, "repro": repro}
+    columns = grid.columns(runs)
+    page = templates.get_template("page.html").render(
+        runs=runs,
+        verdict=max(run.exit_code() for run in runs).name.lower(),
+        total=len(results),
+        columns=columns,
+        grid=[(run, grid.cells(run, columns)) for run in runs],
+        changes=changes,
+        problems=[(run.target, text) for run in runs for text in run.problems()],
+        broken=[group for group in causes if group[0].infrastructure],
+        failures=[group for group in causes if group[0].red and not group[0].infrastructure],
+        known=[group for group in causes if not group[0].red],
+        notes=[(run.target, note) for run in runs for note in run.notes()],
+        skips=charts.skips(results),
+        left_out=charts.left_out(runs),
+        errors=charts.worst_errors(results),
+        behaviour=charts.behaviour(results),
+        strips=charts.strips(results),
+        stacks=[stack_of(run) for run in runs],
+        table=_table(results),
+    )
+    write_atomically(folder / "report.html", page)

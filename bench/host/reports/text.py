@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import get_args
 
-from bench.results import Result
+from bench.results import Result, Status
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -14,14 +15,22 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def headline(result: Result) -> str:
     return result.message.partition("\n")[0]
 
 
 def tally(results: Iterable[Result]) -> str:
     counts = Counter(result.status for result in results)
-    order = ("passed", "failed", "error", "xfailed", "skipped")
-    return ", ".join(f"{counts[s]} {s}" for s in order if counts[s]) or "nothing ran"  # type: ignore[index]
+    words = [
+        counted(counts[status], status) if status == "error" else f"{counts[status]:,} {status}"
+        for status in get_args(Status)
+        if counts[status]
+    ]
+    return ", ".join(words) or "nothing ran"
 
 
 def by_cause(results: Iterable[Result]) -> list[list[Result]]:
@@ -32,5 +41,6 @@ def by_cause(results: Iterable[Result]) -> list[list[Result]]:
             # An exception has its own words; a wrong answer's words differ from case to case.
             words = re.sub(r"\d+", "N", headline(result))[:80] if result.status == "error" else ""
             subject = () if result.infrastructure else (result.op, result.provider)
-            groups.setdefault((result.status, result.kind, *subject, words), []).append(result)
+            cause = (result.status, result.kind, result.known, *subject, words)
+            groups.setdefault(cause, []).append(result)
     return sorted(groups.values(), key=len, reverse=True)

@@ -1,0 +1,34 @@
+"""`bench report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.errors import Exit
+from bench.host.merge import by_target, copy_joined, join
+from bench.host.reports.publish import publish
+from bench.host.runs import TargetRun, load_runs, new_run_folder, runs_folder
+from bench.host.terminal import Terminal
+
+
+def report(
+    folders: Sequence[Path],
+    out: Path | None,
+    baseline: Path | None,
+    expected: Sequence[str],
+    matrix: Path | None,
+) -> Exit:
+    if matrix:
+        from bench.host.matrix import load_matrix
+
+        expected = [*expected, *load_matrix(matrix).targets]
+    earlier = [join(parts) for parts in by_target(load_runs(baseline))] if baseline else None
+    groups = by_target(run for folder in folders for run in load_runs(folder))
+    one_run = len(folders) == 1 and sum(map(len, groups)) == len({g[0].target for g in groups})
+    if one_run and (out or folders[0]).resolve() == folders[0].resolve():
+        out, runs = folders[0], [join(parts) for parts in groups]
+    else:
+        out = out or new_run_folder(runs_folder(nightly=False))
+        runs = copy_joined(groups, out)
+    absent = sorted({*expected} - {run.target for run in runs})
+    runs += [TargetRun.absent(out / name, "the target never reported") for name in absent]
+    return publish(out, runs, Terminal(), earlier)

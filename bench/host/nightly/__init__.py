@@ -1,0 +1,1 @@
+"""Many targets at once: here, on other engines and on Slurm."""

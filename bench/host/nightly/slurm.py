@@ -1,0 +1,138 @@
+"""A target as a Slurm job. The job writes the target's folder, which the nodes must share."""
+
+import hashlib
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import submitit
+
+from bench.errors import InfrastructureError
+from bench.host.claims import secrets_of, stored_request
+from bench.host.matrix import Slurm
+from bench.host.nightly.workers import work
+from bench.host.request import Overrides, Request
+from bench.privacy import redact
+from bench.signals import interrupt_once
+
+_ENDINGS = {
+    "COMPLETED": "ended",
+    "CANCELLED": "was cancelled",
+    "TIMEOUT": "reached its time limit",
+    "DEADLINE": "reached its deadline",
+    "FAILED": "failed",
+    "NODE_FAIL": "lost its node",
+    "BOOT_FAIL": "lost its node",
+    "PREEMPTED": "was preempted",
+    "OUT_OF_MEMORY": "ran out of memory",
+    "GONE": "ended, and Slurm no longer says how",
+}
+LONGEST_POLL = 30.0
+
+
+def _slurm(*command: str) -> str:
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InfrastructureError(f"cannot run {command[0]}: {error}") from error
+    if answer.returncode:
+        raise InfrastructureError(answer.stderr.strip())
+    return answer.stdout.strip() or answer.stderr.strip()
+
+
+def would_start(slurm: Slurm) -> str:
+    return _slurm("sbatch", "--test-only", *slurm.flags, "--wrap=true")
+
+
+def _on_the_node(folder: Path) -> None:
+    interrupt_once()  # submitit ignores the SIGTERM that comes before Slurm's SIGKILL.
+    work(stored_request(folder, Overrides()), folder)
+
+
+class SlurmWorker:
+    def __init__(self, request: Request, folder: Path, say: Callable[[str], None]) -> None:
+        self._request, self._folder, self._say = request, folder.absolute(), say
+        self._logs = self._folder / "slurm"
+        # The name tells our job from another that got its number after a controller's reset.
+        digest = hashlib.sha256(bytes(self._folder.resolve())).hexdigest()[:8]
+        self._name = f"bench-{request.name}-{digest}"
+        self._state = self._reason = self._node = ""
+        self._began = self._next_poll = time.monotonic()
+        # The process that submitted it may have been killed. squeue needs no accounting database.
+        self._id = _slurm("squeue", "--me", "--noheader", f"--name={self._name}", "--format=%i")
+        if self._id:
+            say(f"following Slurm job {self._id}, which is still there")
+        else:
+            self._id = self._submit()
+            say(f"submitted as Slurm job {self._id}")
+
+    def _submit(self) -> str:
+        assert self._request.target and self._request.target.slurm
+        if not shutil.which("srun"):
+            raise InfrastructureError("srun is not on PATH")
+        if "%" in str(self._logs):
+            raise InfrastructureError(f"Slurm would expand the % in {self._folder}")
+        executor = submitit.SlurmExecutor(self._logs, python=f"exec {shlex.quote(sys.executable)}")
+        # submitit's warning signal would requeue the job, or kill a step; URG is ignored.
+        ours = {"signal": "B:URG@1", "no-requeue": True}
+        executor.update_parameters(
+            job_name=self._name,
+            use_srun=False,
+            stderr_to_stdout=True,
+            wckey=None,
+            additional_parameters=self._request.target.slurm.settings | ours,
+        )
+        try:
+            return str(executor.submit(_on_the_node, self._folder).job_id)
+        except submitit.core.utils.FailedJobError as error:
+            raise InfrastructureError(f"Slurm refused the job: {str(error).strip()}") from error
+
+    def _poll(self) -> None:
+        query = ["--noheader", "--states=all", f"--jobs={self._id}", "--format=%T|%r|%N"]
+        try:
+            answer = _slurm("squeue", *query)
+        except InfrastructureError as error:
+            if "Invalid job id" not in str(error):  # The job outlives a busy controller.
+                self._say(f"cannot ask Slurm: {error}")
+                return
+            answer = ""
+        state, reason, node = answer.split("|") if answer else ("GONE", "None", self._node)
+        if (state, reason) != (self._state, self._reason) and state in ("PENDING", "RUNNING"):
+            where = f"on {node}" if node else f"({reason})"
+            self._say(f"Slurm job {self._id} is {state.lower()} {where}")
+        self._state, self._reason, self._node = state, reason, node
+
+    def ending(self) -> str | None:
+        now = time.monotonic()
+        if now >= self._next_poll:
+            self._next_poll = now + min(0.5 + (now - self._began) / 20, LONGEST_POLL)
+            self._poll()
+        if self._state not in _ENDINGS:
+            return None
+        log = self._logs / f"{self._id}_0_log.out"
+        if not log.exists():
+            tail = "it wrote no log; do the nodes share this folder?" if self._node else ""
+        else:
+            tail = "\n".join(log.read_text(errors="replace")[-4000:].splitlines()[-8:])
+        where = f"on {self._node}" if self._node else "before it was scheduled"
+        reason = "" if self._reason == "None" else f": {self._reason}"
+        cause = f"Slurm job {self._id} {_ENDINGS[self._state]} {where} ({self._state}{reason})"
+        return redact(f"{cause}\n{tail}".strip(), secrets_of(self._request))
+
+    def stop(self) -> str:
+        self._poll()
+        self._began = self._next_poll = time.monotonic()
+        try:
+            _slurm("scancel", self._id)
+        except InfrastructureError as error:
+            return f"Slurm job {self._id} could not be cancelled: {error}"
+        if self._state == "PENDING":
+            return f"Slurm job {self._id} was never scheduled ({self._reason})"
+        return f"Slurm job {self._id} was cancelled on {self._node}"
+
+    def kill(self) -> None:
+        self._say(f"Slurm job {self._id} is still ending")

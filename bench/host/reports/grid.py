@@ -1,0 +1,53 @@
+"""The hardware x dtype grid that every report starts with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench.cases import DTYPES
+from bench.host.reports.text import tally
+from bench.host.runs import TargetRun
+
+EXTERNAL = "external"
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    state: str
+    """green, red, infrastructure or idle."""
+
+
+def columns(runs: Sequence[TargetRun]) -> list[str]:
+    present = {dtype for run in runs for dtype in run.dtypes}
+    external = any(run.environment.get("external") for run in runs)
+    return [dtype for dtype in DTYPES if dtype in present] + [EXTERNAL] * external
+
+
+def cells(run: TargetRun, names: Sequence[str]) -> list[Cell]:
+    missing = Counter(case_id.split("/")[2] for case_id, _ in run.unreported())
+    missing[EXTERNAL] = len(run.unreported_suites())
+    own = {*run.dtypes, *[EXTERNAL] * bool(run.environment.get("external"))}
+    trusted = not run.problems()
+    return [_cell(run, n, missing[n], trusted) if n in own else Cell("-", "idle") for n in names]
+
+
+def _cell(run: TargetRun, name: str, missing: int, trusted: bool) -> Cell:
+    results = run.external if name == EXTERNAL else [r for r in run.results if r.dtype == name]
+    words = [tally(results)] if results or not missing else []
+    text = ", ".join(words + [f"{missing:,} unreported"] * bool(missing))
+    if any(result.red and not result.infrastructure for result in results):
+        return Cell(text, "red")
+    if not trusted or any(result.infrastructure for result in results):
+        return Cell(text, "infrastructure")
+    return Cell(text, "green" if any(result.ran for result in results) else "idle")
+
+
+def grid_text(runs: Sequence[TargetRun]) -> list[list[str]]:
+    """The first row is the heading."""
+    names = columns(runs)
+    rows = [["target", "hardware", *names, "verdict"]]
+    for run in runs:
+        texts = [cell.text for cell in cells(run, names)]
+        rows.append([run.target, run.hardware or "-", *texts, run.exit_code().name.lower()])
+    return rows

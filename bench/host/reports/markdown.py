@@ -1,0 +1,53 @@
+"""summary.md: a few lines for a CI job's page."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.host.reports.changes import Changes
+from bench.host.reports.grid import grid_text
+from bench.host.reports.text import by_cause, counted, headline, printable
+from bench.host.runs import TargetRun, write_atomically
+from bench.results import Result
+
+MOST_LINES = 10
+MOST_CHARACTERS = 200
+
+
+def literal(text: str) -> str:
+    """A code span, in which nothing is markup, a link or a mention."""
+    line = " ".join(printable(text).split())[:MOST_CHARACTERS]
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"{fence} {line} {fence}" if len(fence) > 1 or not line else f"`{line}`"
+
+
+def _section(title: str, lines: Sequence[str]) -> list[str]:
+    more = [f"and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
+    items = [f"- {line}" for line in [*lines[:MOST_LINES], *more]]
+    return ["", f"### {title}", "", *items] if lines else []
+
+
+def write_summary(folder: Path, runs: Sequence[TargetRun], changes: Changes | None) -> None:
+    heading, *rows = grid_text(runs)
+    for row in rows:
+        row[:2] = [literal(text).replace("|", "\\|") for text in row[:2]]
+    lines = [f"## accel-bench: {max(run.exit_code() for run in runs).name.lower()}", ""]
+    lines += [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)]
+    causes = by_cause(result for run in runs for result in run.everything if result.red)
+    problems = [literal(f"{run.target}: {text}") for run in runs for text in run.problems()]
+    problems += [_cause(group) for group in causes if group[0].infrastructure]
+    lines += _section("Infrastructure", problems)
+    for title, entries in changes.sections().items() if changes else ():
+        sizes = [f"{counted(len(entry.cases), 'case')}: " * bool(entry.cases) for entry in entries]
+        texts = [literal(f"{entry.target}: {entry.text}") for entry in entries]
+        lines += _section(f"Changed: {title}", list(map(str.__add__, sizes, texts)))
+    lines += _section("Failures", [_cause(g) for g in causes if not g[0].infrastructure])
+    notes = [literal(f"{run.target}: {note}") for run in runs for note in run.notes()]
+    lines += _section("Known failures to tend", notes)
+    write_atomically(folder / "summary.md", "\n".join(lines) + "\n")
+
+
+def _cause(group: Sequence[Result]) -> str:
+    first = group[0]
+    example = f"{literal(f'{first.target} {first.id}')}: {literal(headline(first))}"
+    return f"{counted(len(group), 'case')}, such as {example}"
