@@ -44,6 +44,10 @@ def stack_files(target: Target) -> Files:
         "stack/prepare.sh": DOCKERFILES / "prepare.sh",
         "stack/requirements.txt": "\n".join(target.packages).encode(),
     }
+    if any(re.search(r"://[^/\s]*@", package) for package in target.packages):
+        raise UsageError(
+            "a package URL holds a login, which would stay in the image; use a wheelhouse"
+        )
     if target.ca_bundle:
         if not target.ca_bundle.is_file():
             raise UsageError(f"the CA bundle {target.ca_bundle} is not a file")

@@ -1,5 +1,6 @@
 import os
 import platform
+from contextlib import suppress
 
 import torch
 
@@ -28,4 +29,7 @@ class Cpu(Platform):
 
     def open(self, seat: Seat) -> None:
         self.device = torch.device("cpu")
+        # gloo's I/O thread spins on a lock. If it may preempt the holder, it burns a time slice.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         self.shares_device = seat.world_size > 1

@@ -11,9 +11,10 @@ from bench.platforms.base import Hardware, Platform, Seat
 from bench.platforms.xla import Xla, library
 from bench.probes.layouts import Copied
 
-SYSFS = Path("/sys/devices/virtual/neuron_device")
-NODES = Path("/dev")
-DRIVER = Path("/sys/module/neuron/version")
+ROOT = Path(os.environ.get("BENCH_HOST_ROOT", "/"))
+SYSFS = ROOT / "sys/devices/virtual/neuron_device"
+NODES = ROOT / "dev"
+DRIVER = ROOT / "sys/module/neuron/version"
 
 
 def neuron() -> Platform:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from bench.privacy import shareable
+from bench.runner.entry import DEFAULT_ENVIRONMENT
 
 
 def describe() -> dict[str, Any]:
@@ -21,7 +22,7 @@ def describe() -> dict[str, Any]:
             "hip": torch.version.hip,
         },
         "packages": _packages(),
-        "variables": shareable(os.environ),
+        "variables": shareable(dict(os.environ.items() - DEFAULT_ENVIRONMENT.items())),
         "matmul": {"allow_tf32": False, "reduced_precision_reduction": False},
     }
 

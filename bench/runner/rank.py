@@ -4,34 +4,37 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
 
 from bench import registry
-from bench.cases import Case
+from bench.cases import Case, Sample
 from bench.errors import Unsupported
-from bench.job import Job
 from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
-from bench.probes.payloads import draw_payload
 from bench.registry import PROVIDERS, Provider
 from bench.runner import canary
 from bench.runner.timing import time_case
 from bench.runner.trial import Trial
 from bench.runner.verdicts import Verdict, raised, unusable
 
+if TYPE_CHECKING:
+    from bench.runner.ranks import Site
 
-def main(
-    job: Job, platform: Platform, env: Mapping[str, str], seat: Seat, links: Sequence[Connection]
-) -> None:
+Draw = Callable[[Case, Sample, str], dict[str, torch.Tensor]]
+
+
+def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Connection]) -> None:
     os.environ.update(env)
+    platform = site.platform
     enter(platform, seat)
 
     def loop(number: int) -> None:
         if number == seat.rank:
-            registry.load(job.plugins, job.selftest)
-        Rank(platform, number, links[number - seat.rank]).serve()
+            registry.load(site.job.plugins, site.job.selftest)
+        Rank(platform, number, links[number - seat.rank], site.draw).serve()
 
     try:
         platform.serve(seat, loop)
@@ -41,11 +44,11 @@ def main(
 
 
 class Rank:
-    def __init__(self, platform: Platform, number: int, supervisor: Connection) -> None:
+    def __init__(self, platform: Platform, number: int, supervisor: Connection, draw: Draw) -> None:
         self.platform, self.number, self._supervisor = platform, number, supervisor
         self.called: set[tuple[str, str, str]] = set()
         """What has had its first call."""
-        self.draw = draw_payload
+        self.draw = draw
         self._groups: dict[str, dist.ProcessGroup] = {}
         self._setups: dict[Callable[[], object], Verdict | None] = {}
 

@@ -1,5 +1,6 @@
 """A set of warm ranks, seen from outside: send a case, and wait for every verdict or a deadline."""
 
+import math
 import re
 import shutil
 import socket
@@ -10,10 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import NamedTuple
 
 from bench.cases import Case
 from bench.job import Job
 from bench.platforms import Platform, Seat
+from bench.probes.payloads import draw_payload
 from bench.runner import rank
 from bench.runner.batches import Crew
 from bench.runner.processes import FORK, Worker, compiler_is_running
@@ -26,6 +29,12 @@ GRACE_SECONDS = {"crash": 0.1, "exception": 1.0}
 """How long the other ranks get once the case is lost."""
 
 
+class Clock(NamedTuple):
+    phase: str
+    since: float
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Site:
     """Where a job runs."""
@@ -33,6 +42,8 @@ class Site:
     job: Job
     platform: Platform
     folder: Path
+    draw: rank.Draw = draw_payload
+    """Where inputs come from."""
 
 
 class Ranks:
@@ -49,7 +60,7 @@ class Ranks:
             ours, theirs = zip(*(FORK.Pipe() for _ in range(threads)), strict=True)
             self._links += ours
             seat = Seat(first, crew.world_size, self._folder, listener, first_device)
-            main = partial(rank.main, site.job, site.platform, dict(crew.env), seat, theirs)
+            main = partial(rank.main, site, dict(crew.env), seat, theirs)
             self._workers += [Worker(self._folder / f"{first}.log", main)] * threads
             for link in theirs:
                 link.close()
@@ -82,49 +93,46 @@ class Ranks:
         self, phase: str, seconds: float, allowances: dict[str, float], restarts_clock: bool
     ) -> dict[int, Verdict]:
         began = time.monotonic()
-        waiting = {link: number for number, link in enumerate(self._links)}
-        clocks = dict.fromkeys(waiting.values(), (phase, began, seconds))
+        clocks = dict.fromkeys(range(len(self._links)), Clock(phase, began, seconds))
         verdicts: dict[int, Verdict] = {}
-        give_up = float("inf")
-        while waiting:
-            deadline = max(clocks[number][1] + clocks[number][2] for number in waiting.values())
-            ready = wait(
-                list(waiting),
-                max(0, min(deadline, give_up, time.monotonic() + 0.5) - time.monotonic()),
-            )
+        give_up = math.inf
+        while clocks:
+            deadline = max(clock.since + clock.seconds for clock in clocks.values())
+            speaking = self._wait_for(list(clocks), min(deadline, give_up))
             now = time.monotonic()
-            # A dead rank's pipe stays open if a process that it forked lives on.
-            dead = (
-                []
-                if ready
-                else [k for k, n in waiting.items() if not self._workers[n].process.is_alive()]
-            )
-            for link in [k for k in waiting if k in ready or k in dead]:
-                number = waiting[link]
+            for number in speaking:
                 message = self._receive(number)
                 if isinstance(message, Verdict):
-                    verdicts[waiting.pop(link)] = message
+                    verdicts[number] = message
+                    del clocks[number]
                     if message.status == "error":
                         give_up = min(give_up, now + GRACE_SECONDS.get(message.kind, 1.0))
                 elif message != "progress" or restarts_clock:
                     allowed = max(seconds, (PHASE_SECONDS | allowances).get(message, 0))
-                    clocks[number] = ("case" if message == "progress" else message, now, allowed)
-            if ready or dead:
+                    clocks[number] = Clock(
+                        "case" if message == "progress" else message, now, allowed
+                    )
+            if speaking or now < min(deadline, give_up):
                 continue
             if now >= give_up:
                 break
-            if now >= deadline:
-                stuck = {number: clocks[number] for number in waiting.values()}
-                building = any(name != "case" for name, _, _ in stuck.values())
-                if (
-                    building
-                    and now - began < COMPILER_SECONDS
-                    and compiler_is_running(self._workers)
-                ):
-                    clocks |= {n: (name, at, now - at + 15) for n, (name, at, _) in stuck.items()}
-                else:
-                    return self._with_output(verdicts) | self._hung(stuck)
+            may_build = now - began < COMPILER_SECONDS and any(
+                c.phase != "case" for c in clocks.values()
+            )
+            if not (may_build and compiler_is_running(self._workers)):
+                return self._with_output(verdicts) | self._hung(clocks)
+            clocks = {
+                n: clock._replace(seconds=now - clock.since + 15) for n, clock in clocks.items()
+            }
         return self._with_output(verdicts)
+
+    def _wait_for(self, numbers: list[int], deadline: float) -> list[int]:
+        """The ranks that have something to say or have died; none after half a second."""
+        timeout = min(max(deadline - time.monotonic(), 0), 0.5)
+        if ready := wait([self._links[number] for number in numbers], timeout):
+            return [number for number in numbers if self._links[number] in ready]
+        # A dead rank's pipe stays open if a process that it forked lives on.
+        return [number for number in numbers if not self._workers[number].process.is_alive()]
 
     def _receive(self, number: int) -> Verdict | str:
         with suppress(EOFError, OSError):
@@ -139,7 +147,7 @@ class Ranks:
                 verdict.detail += self._workers[number].output()
         return verdicts
 
-    def _hung(self, stuck: dict[int, tuple[str, float, float]]) -> dict[int, Verdict]:
+    def _hung(self, stuck: dict[int, Clock]) -> dict[int, Verdict]:
         """Tell the ranks that hung from those that wait for them in a collective."""
         for worker in {self._workers[number] for number in stuck}:
             worker.ask_for_stack()

@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import signal
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -17,17 +16,13 @@ from bench.runner import environment
 from bench.runner.batches import Batch
 from bench.runner.events import Events
 from bench.runner.lane import Lane
-from bench.runner.processes import FORK, keep_freed_memory, on_parent_death
+from bench.runner.processes import FORK
 from bench.runner.ranks import Site
 from bench.runner.scout import scout
 from bench.runner.verdicts import Verdict, to_result
-from bench.signals import interrupt_once
 
 
 def supervise(job: Job, events: Events) -> Exit:
-    interrupt_once()
-    on_parent_death(signal.SIGTERM)
-    keep_freed_memory()
     registry.load()
     platform = platforms.named(job.platform)
     with tempfile.TemporaryDirectory(prefix="accel-bench-", ignore_cleanup_errors=True) as scratch:

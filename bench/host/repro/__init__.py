@@ -1,0 +1,1 @@
+"""`bench repro` and `bench bisect`: the host side."""

@@ -1,0 +1,119 @@
+"""A red result of a stored run, and the investigation of it in some place."""
+
+import base64
+import json
+import re
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench.errors import UsageError, unknown
+from bench.host.events import events
+from bench.host.matrix import Target
+from bench.host.places import OnHost, Place, place_of
+from bench.host.reports.text import by_cause
+from bench.host.runs import TargetRun, load_runs
+from bench.job import Job
+from bench.repro.order import Order
+from bench.results import Result
+
+MOST_EARLIER_CASES = 2000
+_CONTAINER_KEYS = ("platform", "arch", "base", "devices", "cdi", "shm_size", "memory")
+
+
+@dataclass
+class Findings:
+    confirmed: dict[str, Any] = field(default_factory=dict)
+    shrunk: dict[str, Any] = field(default_factory=dict)
+    files: defaultdict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
+
+
+@dataclass(frozen=True)
+class Failure:
+    run: TargetRun
+    result: Result
+    extra_env: Mapping[str, str]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The allow-listed variables that the run set, and those given by hand."""
+        environment = self.run.environment
+        stored = environment["settings"]["env"] if self.image else environment.get("variables", {})
+        masks = [name for name in stored if name.endswith("_VISIBLE_DEVICES")]
+        return {**{k: v for k, v in stored.items() if k not in masks}, **self.extra_env}
+
+    @property
+    def image(self) -> dict[str, Any] | None:
+        return self.run.environment.get("image")
+
+    @property
+    def target(self) -> Target:
+        """The run's container settings, on whichever of this host's devices are free."""
+        environment = self.run.environment
+        stored = {k: v for k, v in (environment["settings"] or {}).items() if k in _CONTAINER_KEYS}
+        # A run without a container has no base; bisect gives it one.
+        target = Target.model_validate(
+            {"platform": environment["hardware"]["platform"], "base": "none"} | stored
+        )
+        return target.model_copy(update={"env": self.env, "devices": target.device_count})
+
+    @property
+    def plugins(self) -> list[Path]:
+        return [self.run.folder / name for name in self.run.environment["plugins"]]
+
+    @contextmanager
+    def own_place(self, say: Callable[[str], None], python: Path | None) -> Iterator[Place]:
+        if self.image:
+            with place_of(self.target, say, image=self.image["id"]) as place:
+                yield place
+        else:
+            yield OnHost(str(python or sys.executable), self.env)
+
+    def investigate(self, place: Place, tries: int, seconds: float | None) -> Findings:
+        result, environment = self.result, self.run.environment
+        same_ranks = [r for r in self.run.results if r.rank_set == result.rank_set]
+        runs = [(r.id, r.seed) for r in same_ranks[: same_ranks.index(result) + 1]]
+        order = Order(runs[-MOST_EARLIER_CASES:], result.kind, result.message, tries, seconds)
+        job = Job(
+            platform=environment["hardware"]["platform"],
+            timeout=environment["timeout"],
+            plugins=[place.bring(path) for path in self.plugins],
+            events=True,
+        )
+        findings = Findings()
+        with tempfile.TemporaryDirectory(prefix="accel-bench-") as folder:
+            path = Path(folder, "order.json")
+            path.write_text(json.dumps(asdict(order)))
+            for event in events(place, ["-m", "bench.repro", place.bring(path), *job.arguments()]):
+                if event["event"] == "file":
+                    findings.files[event["name"]] += base64.b64decode(event["content"])
+                elif event["event"] != "finished":
+                    setattr(findings, event["event"], event)
+        return findings
+
+
+def failures(
+    folder: Path, case: str | None, target: str | None, variables: Sequence[str]
+) -> list[Failure]:
+    """The named case on the first target where it is red; with no case, one for each cause."""
+    if malformed := [text for text in variables if not re.match(r"\w+=", text)]:
+        raise UsageError(f"--env takes NAME=VALUE, not {malformed[0]!r}")
+    env = dict(text.split("=", 1) for text in variables)
+    runs = load_runs(folder)
+    if target and target not in {run.target for run in runs}:
+        raise UsageError(unknown("target", target, [run.target for run in runs]))
+    found = []
+    for run in (run for run in runs if target in (None, run.target)):
+        wrong = [r for r in run.results if (r.red or r.status == "xfailed") and r.ran]
+        groups = by_cause(r for r in wrong if case in (None, r.id))
+        found += [Failure(run, min(group, key=lambda r: r.seconds), env) for group in groups]
+    if case and not found:
+        seen = {r.status for run in runs for r in run.results if r.id == case}
+        state = f"is not red for a fault of its own ({', '.join(seen)})" if seen else "did not run"
+        raise UsageError(f"{case} {state} in {folder}")
+    return found[:1] if case else found

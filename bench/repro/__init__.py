@@ -1,0 +1,1 @@
+"""Confirming, shrinking and replaying a failure. This side runs beside the devices."""

@@ -1,0 +1,23 @@
+"""`python3 -m bench.repro ORDER.json JOB...`: confirm a failure, then shrink and export it."""
+
+import json
+import sys
+from pathlib import Path
+
+from bench.errors import Exit
+from bench.job import Job
+from bench.repro.order import Order
+from bench.runner.entry import main
+from bench.runner.events import Events
+
+
+def run(events: Events) -> Exit:
+    from bench.repro.investigation import investigate
+
+    order = Order(**json.loads(Path(sys.argv[1]).read_bytes()))
+    investigate(Job.parse(sys.argv[2:]), order, events)
+    events.send("finished")
+    return Exit.GREEN
+
+
+main(run)

@@ -1,0 +1,87 @@
+"""The parts of a bundle that need torch or the plug-ins. These functions run in the aide."""
+
+import hashlib
+import inspect
+import pickle
+import sys
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import bench
+from bench.cases import Case, Sample
+from bench.departures import Departures
+from bench.ops import OPS
+from bench.probes.payloads import draw_payload
+from bench.registry import PROVIDERS
+from bench.repro import aide, tensors
+from bench.runner.judge import Judge, Payload
+from bench.runner.rank import Draw
+
+STACK_PACKAGES = Path("/opt/accel-bench-stack/requirements.txt")
+
+
+def input_key(case: Case, sample: Sample, stream: str) -> str:
+    return f"{case.op}/{case.dtype}/{sample.name}/{stream}"
+
+
+def noting(folder: Path) -> Draw:
+    """Draws as usual, and leaves a note of each input that a rank asked for."""
+
+    def draw(case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
+        note = hashlib.sha256(f"{case.id}/{input_key(case, sample, stream)}".encode()).hexdigest()
+        with suppress(FileExistsError), (folder / note).open("xb") as file:
+            pickle.dump((case, sample, stream), file)
+        return draw_payload(case, sample, stream)
+
+    return draw
+
+
+def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, bytes]:
+    departures = Departures.of({**aide.platform().hardware.departures, **declared})
+    inputs: dict[str, torch.Tensor] = {}
+    expected = {}
+    for case, sample, stream in (pickle.loads(n.read_bytes()) for n in sorted(notes.iterdir())):
+        key, everyone = input_key(case, sample, stream), draw_payload(case, sample, stream)
+        inputs |= {f"{key}/{name}": stacked for name, stacked in everyone.items()}
+        for rank in range(case.group_size if case == failing else 0):
+            judge = Judge(case, rank, departures, torch.device("cpu"))
+            outputs = judge.expect(Payload(sample, everyone, {}), rank)
+            for name, output in zip(OPS[case.op].outputs, outputs, strict=True):
+                expected[f"{key}/rank{rank}/{name}/value"] = output.value
+                expected[f"{key}/rank{rank}/{name}/bound"] = output.bound
+    package = Path(bench.__file__).parent
+    unused = ("host", "__main__.py", *(() if "bench.selftest" in sys.modules else ("selftest",)))
+    sources = {path.relative_to(package): path for path in package.rglob("*.py")}
+    return {
+        "inputs.safetensors": tensors.dump(inputs),
+        "expected.safetensors": tensors.dump(expected),
+        "requirements.txt": STACK_PACKAGES.read_bytes() if STACK_PACKAGES.exists() else b"",
+        **{
+            f"bench/{n}": path.read_bytes()
+            for n, path in sources.items()
+            if n.parts[0] not in unused
+        },
+    }
+
+
+def the_call(case: Case) -> str:
+    """The call with its arguments, and the adapter's source."""
+    op, function = OPS[case.op], PROVIDERS[case.op, case.provider].function
+    arguments = []
+    for name, stacked in draw_payload(case, case.sample, "").items():
+        shape = [*op.arguments(case.sample)[name].shape[:-1], stacked.shape[-1]]
+        view = f", {case.sample.layouts[name]} view" if name in case.sample.layouts else ""
+        arguments.append(f"{name}=<{str(stacked.dtype).removeprefix('torch.')} {shape}{view}>")
+    arguments += [f"{name}={value}" for name, value in case.sample.params.items()]
+    arguments += [f"group=<{case.group_size} of {case.world_size} ranks>"] * op.distributed
+    text = f"{case.op}({', '.join(arguments)})"
+    with suppress(OSError, TypeError):  # A partial or a builtin has no source.
+        lines, first = inspect.getsourcelines(function)
+        where = f"{Path(inspect.getfile(function)).name}, line {first}"
+        text += f"\n\nwhich is, in {where}:\n\n{textwrap.dedent(''.join(lines[:40]))}"
+    return text.rstrip()

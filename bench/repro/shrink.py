@@ -1,0 +1,162 @@
+"""Makes a failure smaller while it stays the same failure, and finds out what it depends on."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from bench.cases import Case, Sample
+from bench.ops import OPS
+from bench.probes.sequences import steps
+from bench.repro.attempts import Run
+from bench.repro.rules import PROBED_SIZES, rule_for
+
+SEEDS_PER_CANDIDATE = 3
+"""Any change draws other values, and a small input may miss the fault by luck."""
+
+Fails = Callable[[Sequence[Run], bool], bool | None]
+"""The flag says that a failure will be kept. None: neither a pass nor the same failure."""
+Fit = Callable[[Case], Case]
+
+
+def fit(case: Case) -> Case:
+    return replace(case, sample=OPS[case.op].fit(case.sample, case.group_size))
+
+
+def elements(case: Case) -> int:
+    """In the tensors that one rank is given."""
+    arguments = OPS[case.op].arguments(case.sample).values()
+    return sum(math.prod(a.shape) // (case.group_size if a.sharded else 1) for a in arguments)
+
+
+def _with(case: Case, **traits: object) -> Case:
+    return replace(case, sample=replace(case.sample, **traits))  # type: ignore[arg-type]
+
+
+def _plainer(case: Case) -> Iterator[tuple[str, list[Case]]]:
+    """Each trait that is not plain, in words, with the plainer cases to try."""
+    sample = case.sample
+    if case.mode != "eager":
+        modes = [
+            "eager",
+            *(["compile"] if case.mode in ("compile-dynamic", "reduce-overhead") else []),
+        ]
+        yield f"the mode {case.mode}", [replace(case, mode=mode) for mode in modes]
+    if len(steps(case)) > 1:
+        shorter = [_with(case, sequence=name) for name in ("once", "twice", "again")]
+        shorter = [c for c in shorter if len(steps(c)) < len(steps(case))]
+        yield f"a sequence of {len(steps(case))} calls", shorter
+    if sample.split:
+        yield "a process group that is not the world", [_with(case, split="")]
+    if case.world_size > 1:
+        step = 2 if sample.split else 1
+        sizes = range(step, case.world_size, step)
+        yield f"{case.world_size} ranks", [replace(case, world_size=size) for size in sizes]
+    for name, layout in sample.layouts.items():
+        others = {other: view for other, view in sample.layouts.items() if other != name}
+        yield f"{name} being a {layout} view", [_with(case, layouts=others)]
+    if sample.values != "normal":
+        yield f"the values '{sample.values}'", [_with(case, values="normal", aim="")]
+
+
+def _smaller_sizes(size: int) -> list[int]:
+    edges = {(1 << bits) + step for bits in range(size.bit_length()) for step in (-1, 0, 1)}
+    near = {size // 2, size - 1, size % 128, size % 32, 5, 6, 12, 24, 48, 96}
+    return sorted(n for n in edges | near if 0 < n < size)
+
+
+class Shrinker:
+    def __init__(self, runs: Sequence[Run], fails: Fails, fitted: Fit, seconds: float) -> None:
+        self.trail = [list(runs)]
+        """Every version that failed, from the first to the smallest."""
+        self._fails, self._fitted = fails, fitted
+        self._deadline = time.monotonic() + seconds
+        self._known: dict[tuple[str, int], bool | None] = {}
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    @property
+    def _case(self) -> Case:
+        return self.trail[-1][-1][0]
+
+    def shrink(self) -> None:
+        self._shorten_history()
+        for seeds in (1, SEEDS_PER_CANDIDATE):
+            while self._make_plainer(seeds) or self._make_smaller(seeds):
+                pass
+
+    def _shorten_history(self) -> None:
+        chunk = len(self.trail[-1]) // 2
+        while chunk and not self.out_of_time:
+            start = 0
+            while start < len(self.trail[-1]) - 1 and not self.out_of_time:
+                *earlier, last = self.trail[-1]
+                shorter = [*earlier[:start], *earlier[start + chunk :], last]
+                if self._fails(shorter, True):
+                    self.trail.append(shorter)
+                else:
+                    start += chunk
+            chunk //= 2
+        self._known.clear()
+
+    def _outcome(self, case: Case, seed: int, to_keep: bool = False) -> bool | None:
+        earlier = self.trail[-1][:-1]
+        if (case.id, seed) not in self._known:
+            if self.out_of_time or any(c.world_size != case.world_size for c, _ in earlier):
+                return None
+            self._known[case.id, seed] = self._fails([*earlier, (case, seed)], to_keep)
+        return self._known[case.id, seed]
+
+    def _accept(self, case: Case, seeds: int) -> bool:
+        *earlier, (_, first_seed) = self.trail[-1]
+        for seed in range(first_seed, first_seed + seeds):
+            outcome = self._outcome(case, seed, to_keep=True)
+            if outcome:
+                self.trail.append([*earlier, (case, seed)])
+            if outcome is not False:
+                return bool(outcome)
+        return False
+
+    def _make_plainer(self, seeds: int) -> bool:
+        options = [self._fitted(case) for _, cases in _plainer(self._case) for case in cases]
+        if self._case.sample.tiled and math.prod(self._case.sample.shape) <= 1 << 16:
+            options.append(_with(self._case, tiled=False))
+        return any(self._accept(case, seeds) for case in options)
+
+    def _resized(self, sample: Sample) -> Case:
+        return self._fitted(replace(self._case, sample=sample))
+
+    def _make_smaller(self, seeds: int) -> bool:
+        start = self._case
+        for axis in range(len(start.sample.shape)):
+            sample = self._case.sample
+            for size in _smaller_sizes(sample.shape[axis]):
+                case = self._resized(sample.resized(axis, size))
+                if math.prod(case.sample.shape) < math.prod(sample.shape) and self._accept(
+                    case, seeds
+                ):
+                    break
+        return self._case is not start
+
+    def needs(self) -> list[str]:
+        """What the smallest version depends on. Only what was seen to pass without is claimed."""
+        *earlier, (case, seed) = self.trail[-1]
+        found = [f"only after {len(earlier)} earlier case(s) on the same ranks"] if earlier else []
+        for trait, options in _plainer(case):
+            if options and self._outcome(self._fitted(options[-1]), seed) is False:
+                found.append(f"only with {trait}")
+        shape = case.sample.shape
+        for axis in reversed(range(len(shape))):
+            nearby = {*PROBED_SIZES, shape[axis] - 1, shape[axis] + 1, 2 * shape[axis]} - {-1, 0}
+            outcomes = {shape[axis]: True}
+            for size in sorted(nearby):
+                probe = self._resized(case.sample.resized(axis, size))
+                affordable = math.prod(probe.sample.shape) <= max(2 * math.prod(shape), 1 << 20)
+                if affordable and (outcome := self._outcome(probe, seed)) is not None:
+                    outcomes.setdefault(probe.sample.shape[axis], outcome)
+            if (rule := rule_for(outcomes)) and not any(n.endswith(rule) for n in found):
+                name = "the length" if axis == len(shape) - 1 else f"the length of axis {axis}"
+                found.append(f"only when {name} {rule}")
+        return found

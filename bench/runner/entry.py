@@ -1,0 +1,52 @@
+"""How each program that runs beside the devices starts and ends."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from bench.errors import BenchError, Exit, InfrastructureError
+from bench.runner.events import Events
+from bench.runner.processes import keep_freed_memory, on_parent_death
+from bench.signals import interrupt_once
+
+DEFAULT_ENVIRONMENT = {
+    # Ranks and lanes already fill the cores, and a process with threads cannot fork safely.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # These caches do not notice an edited custom op or pass. Compiled kernels are still cached.
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+    # Huge pages for large tensors: far fewer page faults.
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
+
+
+def become_fork_server() -> None:
+    """Import torch, before `bench.lazy` looks for it, and open no device."""
+    for name, value in DEFAULT_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    try:
+        import torch  # noqa: F401
+    except ImportError as error:
+        raise InfrastructureError(
+            f"cannot import torch ({error}); install the build for your hardware, 2.9 or newer"
+        ) from error
+    interrupt_once()
+    keep_freed_memory()
+
+
+def main(work: Callable[[Events], Exit]) -> NoReturn:
+    on_parent_death(signal.SIGTERM)
+    events = Events(as_json="--events" in sys.argv)
+    try:
+        become_fork_server()
+        code = work(events)
+    except BenchError as error:
+        events.send("problem", message=str(error), exit=int(error.exit_code))
+        code = error.exit_code
+    except KeyboardInterrupt:
+        code = Exit.INTERRUPTED
+    os._exit(code)  # Unloading torch takes longer than a short run.

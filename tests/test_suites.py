@@ -1,0 +1,85 @@
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bench import registry
+from bench.cases import DTYPES, MODES
+from bench.job import Job
+from bench.ops import OPS
+from bench.suites import preview
+
+registry.load()
+
+
+def ids(**selection):
+    return [case.id for case in preview(Job(platform="rocm", devices=4, **selection)).cases]
+
+
+@pytest.fixture(scope="module")
+def full():
+    return ids(suite="full", providers=["torch"])
+
+
+def test_upstream_holds_the_upstream_tests():
+    norm = "gated_rms_norm/vllm/float16/eager/tp2/8x128x{}-normal-n_groups{}-eps1e-06-x.sliced-gate.sliced"
+    quant = "group_quant/aiter.vllm/bfloat16/{}/tp1/{}-normal-group_size128"
+    wanted = {
+        *(norm.format(*each) for each in ((64, 1), (64, 2), (64, 4), (100, 5))),
+        *(quant.format(mode, "128x4096") for mode in ("opcheck", "reduce-overhead")),
+        *(quant.format("eager", s) for s in ("64x2048", "256x8192", "32x1024", "512x4096")),
+        *(
+            f"all_reduce/aiter.vllm/{dtype}/{mode}/tp2/{shape}-normal"
+            for dtype in ("float16", "bfloat16")
+            for mode in ("eager", "graph")
+            for shape in ("2x7168", "128x8192")
+        ),
+        *(
+            f"{op}/vllm.async_tp{gemm}/bfloat16/{mode}/tp2/128x128x{width}-normal-dim0-b.transposed"
+            for op, gemm, width in (
+                ("matmul_reduce_scatter", "", 256),
+                ("matmul_reduce_scatter", ".rocm_gemm", 256),
+                ("all_gather_matmul", "", 128),
+                ("all_gather_matmul", ".rocm_gemm", 256),
+            )
+            for mode in ("compile", "compile-dynamic")
+        ),
+        "all_reduce/torch/float32/eager/tp2/8-exact",
+        "all_gather/torch/float32/eager/tp2/2x3x4-normal-dim-1",
+    }
+    assert wanted <= set(ids(suite="upstream", require=["vllm", "aiter"]))
+
+
+def test_smoke_is_the_eager_cases_and_one_in_each_other_mode():
+    smoke, upstream = (ids(suite=s, providers=["torch"]) for s in ("smoke", "upstream"))
+    assert [i for i in smoke if "/eager/" in i] == [i for i in upstream if "/eager/" in i]
+    assert sorted(i.split("/")[3] for i in smoke if "/eager/" not in i) == sorted(MODES[1:])
+
+
+def test_full_has_every_op_in_every_dtype_and_mode_under_ids_that_are_safe_to_paste(full):
+    assert len(full) == len(set(full))
+    assert all(shlex.quote(case_id) == case_id for case_id in full)
+    parts = [case_id.split("/") for case_id in full]
+    assert len({(op, dtype) for op, _, dtype, *_ in parts}) == len(OPS) * len(DTYPES)
+    assert len({(op, mode) for op, _, _, mode, *_ in parts}) == len(OPS) * len(MODES)
+
+
+@settings(max_examples=30)
+@given(st.randoms(use_true_random=False))
+def test_any_case_of_any_selection_is_found_by_its_id(random):
+    selection = {
+        "ops": [random.choice(sorted(OPS))],
+        "dtypes": random.sample(DTYPES, random.randint(1, 3)),
+        "world_sizes": [1, *random.sample([2, 3, 4, 8], random.randint(0, 3))],
+    }
+    case_id = random.choice(
+        ids(suite=random.choice(["upstream", "full"]), providers=["torch"], **selection)
+    )
+    assert ids(cases=[case_id]) == [case_id]
+
+
+@given(st.text(), st.lists(st.text(), max_size=3), st.integers())
+def test_a_job_survives_the_command_line(keyword, plugins, seed):
+    job = Job(keyword=keyword, plugins=plugins, seed=seed, share_devices=True)
+    assert Job.parse(job.arguments()) == job
