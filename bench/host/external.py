@@ -69,6 +69,8 @@ def _tests(name: str, xml: bytes) -> Iterator[Result]:
     seen: Counter[str] = Counter(["suite"])
     for case in (case for suite in root for case in suite):
         test = "::".join(filter(None, (case.classname, case.name)))
+        if not test and not case.result:  # What pytest leaves of a test that it was stopped in.
+            continue
         seen[test] += 1  # CI systems drop a name that repeats.
         test += f"#{seen[test]}" if seen[test] > 1 else ""
         status, kind = _outcome(case)

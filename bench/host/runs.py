@@ -105,6 +105,8 @@ class TargetRun:
                 run.external = _read_results(folder / "external.jsonl")
             if (folder / "stopped.txt").exists():
                 run.stopped = (folder / "stopped.txt").read_text("utf-8")
+            for result in run.everything:
+                result.target = run.target  # A merge may have renamed it.
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UsageError(f"{folder} is not a readable run: {error!r}") from error
         return run

@@ -24,11 +24,16 @@ def report(
     earlier = [join(parts) for parts in by_target(load_runs(baseline))] if baseline else None
     groups = by_target(run for folder in folders for run in load_runs(folder))
     one_run = len(folders) == 1 and sum(map(len, groups)) == len({g[0].target for g in groups})
-    if one_run and (out or folders[0]).resolve() == folders[0].resolve():
-        out, runs = folders[0], [join(parts) for parts in groups]
-    else:
+    if copied := not one_run or (out or folders[0]).resolve() != folders[0].resolve():
         out = out or new_run_folder(runs_folder(nightly=False))
         runs = copy_joined(groups, out)
+    else:
+        out, runs = folders[0], [join(parts) for parts in groups]
     absent = sorted({*expected} - {run.target for run in runs})
-    runs += [TargetRun.absent(out / name, "the target never reported") for name in absent]
+    for name in absent:
+        runs.append(TargetRun.absent(out / name, "the target never reported"))
+        if copied:  # A merged folder remembers it. A run's own stays free for the target to fill.
+            runs[-1].folder.mkdir()
+            runs[-1].save_results()
+            runs[-1].save()
     return publish(out, runs, Terminal(), earlier)

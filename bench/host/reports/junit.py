@@ -14,7 +14,6 @@ _OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": S
 
 def write_junit(run: TargetRun) -> None:
     problems = run.problems()
-    run.folder.mkdir(exist_ok=True)  # A target that never reported has none.
     for earlier in run.folder.glob("junit-*.xml"):  # Of the night before it was resumed.
         if earlier.stem.removeprefix("junit-") in {*DTYPES, "none"} - {*run.dtypes}:
             earlier.unlink()

@@ -27,7 +27,9 @@ def publish(
     ours = {run.folder for run in runs}
     shown = [*runs, *(_load(path) for path in target_folders(folder) if path not in ours)]
     changes = _changes(folder, shown, baseline)
-    writers: list[Callable[[], None]] = [partial(write_junit, run) for run in runs]
+    writers: list[Callable[[], None]] = [
+        partial(write_junit, run) for run in runs if run.folder.exists()
+    ]
     writers += [partial(write, folder, shown, changes) for write in (write_summary, write_page)]
     code = max(run.exit_code() for run in runs)
     for write in writers:

@@ -10,7 +10,9 @@ from bench.results import Result
 FLOOR = 0.10
 """A smaller change is never reported."""
 SIGMAS = 4
-FEWEST_FOR_SCATTER = 3
+FEWEST_OF_A_KERNEL = 3
+FEWEST_IN_ALL = 6
+"""Fewer timed cases than these say nothing about the scatter."""
 
 Pair = tuple[Result, Result]
 """One timed case, before and after."""
@@ -31,10 +33,10 @@ def _scatter(pairs: Sequence[Pair]) -> float:
         kernels[pair[1].op, pair[1].provider, pair[1].mode].append(_log_ratio(pair))
     residuals: list[float] = []
     for ratios in kernels.values():
-        if len(ratios) >= FEWEST_FOR_SCATTER:
+        if len(ratios) >= FEWEST_OF_A_KERNEL:
             middle = statistics.median(ratios)
             residuals += [abs(ratio - middle) for ratio in ratios]
-    return 1.4826 * statistics.median(residuals) if residuals else 0.0
+    return 1.4826 * statistics.median(residuals) if len(residuals) >= FEWEST_IN_ALL else 0.0
 
 
 def slowdowns(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, float]]:

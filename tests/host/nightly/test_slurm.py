@@ -1,0 +1,123 @@
+"""On a real two-node cluster."""
+
+import signal
+import sys
+
+import pytest
+
+STALL = {"STALL": "1"}
+
+
+def test_a_killed_job_is_named_and_resume_completes_the_night(
+    lab, slurm, torch_image, engine, check_junit
+):
+    def matrix(env):
+        lab.matrix(
+            first={"base": torch_image, "slurm": {"constraint": "alpha", "partition": "main"}},
+            victim={"base": torch_image, "slurm": {"constraint": "beta"}, "env": env},
+            site={"slurm": {"constraint": "beta", "srun_args": ["--chdir={harness}"]}},
+        )
+
+    def stalled():
+        everything = engine.containers.list(all=True, ignore_removed=True)
+        return [c for c in everything if f"STALL={lab.out}" in (c.attrs["Config"]["Env"] or ())]
+
+    matrix({"STALL": str(lab.out)})
+    with lab.running() as night:
+        before = lab.wait_for_stall("victim")
+        jobs = dict(map(str.split, slurm("squeue", "-h", "-o", "%j %i").splitlines()))
+        (job,) = (number for name, number in jobs.items() if "victim" in name)
+        assert stalled()
+        slurm("scancel", "--signal=KILL", "--full", job)
+        text = night.communicate(timeout=300)[0]
+    assert night.returncode == 3, text
+    assert f"victim: INFRASTRUCTURE: Slurm job {job} " in text
+    assert f"Slurm job {job} " in (lab.out / "report.html").read_text()
+    assert f"Slurm job {job} " in (lab.out / "victim/junit-float32.xml").read_text()
+    others = {name: lab.lines(name) for name in ("first", "site")}
+
+    matrix({})
+    resumed = lab.resume()
+    assert resumed.code == 0, resumed.text
+    assert lab.lines("victim")[: len(before)] == before
+    assert len(lab.lines("victim")) == len(others["first"]) > len(before) > 0
+    assert {name: lab.lines(name) for name in others} == others
+    assert resumed.text.count("submitted as") == 1
+    nodes = [resumed.environment(name)["slurm"]["node"] for name in ("first", "victim", "site")]
+    assert nodes == ["node1", "node2", "node2"]
+    assert stalled() == []
+    assert not any("infrastructure" in name for name in check_junit(lab.out))
+
+
+def test_a_refused_job_and_one_never_scheduled_give_their_causes(lab, slurm):
+    lab.matrix(refused={"slurm": {"constraint": "gamma"}}, stuck={"slurm": {"partition": "closed"}})
+    outcome = lab.run("--deadline", "3s")
+    assert outcome.code == 3
+    assert "Invalid feature specification" in outcome.junit_errors("refused")[0]
+    assert "never scheduled (PartitionDown)" in outcome.junit_errors("stuck")[0]
+    assert slurm("squeue", "-h", "-p", "closed") == ""
+
+
+@pytest.mark.rig
+def test_an_interrupt_cancels_our_jobs_and_only_ours(lab, slurm):
+    foreign = slurm("sbatch", "--parsable", "-p", "closed", "-o", "/dev/null", "--wrap=true")
+    lab.matrix(busy={"slurm": {}, "env": STALL}, queued={"slurm": {"partition": "closed"}})
+    with lab.running() as night:
+        before = lab.wait_for_stall("busy")
+        night.send_signal(signal.SIGINT)
+        text = night.communicate(timeout=120)[0]
+    assert night.returncode == 130, text
+    assert slurm("squeue", "-h", "-o", "%i") == foreign
+    assert (lab.lines("busy"), lab.state("busy")) == (before, "interrupted")
+
+
+@pytest.mark.rig
+def test_a_job_that_reaches_its_time_limit_says_so(lab, slurm):
+    lab.matrix(slow={"slurm": {"time": 1}, "env": STALL})
+    outcome = lab.run()
+    assert outcome.code == 3
+    assert "reached its time limit on node" in outcome.junit_errors("slow")[0]
+
+
+@pytest.mark.rig
+def test_resume_follows_a_job_that_outlived_its_submitter(lab, slurm, wait_until):
+    lab.matrix(held={"slurm": {"options": {"hold": "true"}}})
+    with lab.running() as night:
+        job = wait_until(lambda: slurm("squeue", "-h", "-t", "pending", "-o", "%i"))
+        wait_until(lambda: list(lab.out.glob("held/slurm/*_submitted.pkl")))
+        night.kill()
+    with lab.running("--resume") as night:
+        assert f"following Slurm job {job}" in night.stdout.readline()
+        slurm("scontrol", "release", job)
+        text = night.communicate(timeout=120)[0]
+    assert night.returncode == 0, text
+
+
+@pytest.mark.rig
+def test_a_job_gets_the_devices_that_slurm_assigned(lab, slurm, bench, wait_until):
+    gpus = "0, GPU-first, H100, 9.0\\n1, GPU-second, H100, 9.0\\n"
+    bench.write("bin/nvidia-smi", f"#!/bin/sh\nprintf '{gpus}'\n").chmod(0o755)
+    python = bench.write("python", '#!/bin/sh\necho "given [$CUDA_VISIBLE_DEVICES]" >&2; exit 1\n')
+    python.chmod(0o755)
+    slurm("sbatch", "-C", "alpha", "--gres=gpu:1", "-o", "/dev/null", "--wrap=sleep 300")
+    wait_until(lambda: slurm("squeue", "-h", "-t", "running"))
+    bench.write(
+        "matrix.yaml",
+        "targets: {a: {platform: cuda, python: python, slurm: {constraint: alpha, gres: 'gpu:1'}}}",
+    )
+    assert "given [1]" in lab.run().text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("platform: cuda, slurm: {partition: gpu}", "ask for devices with `gres`"),
+        ("platform: cpu, slurm: {time: 2 hours}", "is not a Slurm time"),
+        ('platform: cpu, slurm: {partition: "a\\nreboot"}', "is not one line"),
+        ("platform: cpu, slurm: {}, engine: 'ssh://a'", "a target on a remote engine has no"),
+    ],
+)
+def test_bad_settings_are_exit_2(bench, keys, message):
+    bench.write("matrix.yaml", f"targets:\n  a: {{python: {sys.executable}, {keys}}}")
+    outcome = bench("nightly")
+    assert (outcome.code, message in outcome.text) == (2, True), outcome.text

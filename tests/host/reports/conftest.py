@@ -1,0 +1,45 @@
+import pytest
+
+from bench.host.runs import TargetRun
+from bench.results import Result
+
+
+def _result(name="8-normal", status="passed", provider="torch", dtype="float16", **more):
+    case_id = f"all_reduce/{provider}/{dtype}/eager/tp1/{name}"
+    return Result(case_id, "all_reduce", provider, dtype, "eager", 1, 0, status, **more)
+
+
+def _finished(folder, results, **facts):
+    run = TargetRun.absent(folder)
+    run.environment |= {"state": "finished", "canary": {"caught": True}}
+    run.environment |= {"hardware": {"name": "Card"}} | facts
+    run.planned, run.results = [result.id for result in results], list(results)
+    for result in results:
+        result.target = run.target
+    return run
+
+
+def _store(folder, results, **facts):
+    folder.mkdir(parents=True)
+    run = _finished(folder, results, **facts)
+    run.save()
+    run.save_plan()
+    run.save_results()
+    return run
+
+
+@pytest.fixture(scope="session")
+def result():
+    return _result
+
+
+@pytest.fixture(scope="session")
+def finished():
+    """Makes a target's run in memory."""
+    return _finished
+
+
+@pytest.fixture(scope="session")
+def store():
+    """Writes a target's folder."""
+    return _store
