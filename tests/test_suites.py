@@ -23,7 +23,8 @@ def full():
 
 
 def test_upstream_holds_the_upstream_tests():
-    norm = "gated_rms_norm/vllm/float16/eager/tp2/8x128x{}-normal-n_groups{}-eps1e-06-x.sliced-gate.sliced"
+    norm = "gated_rms_norm/vllm/float16/eager/tp2/8x128x{}-normal-n_groups{}"
+    norm += "-eps1e-06-x.sliced-gate.sliced"
     quant = "group_quant/aiter.vllm/bfloat16/{}/tp1/{}-normal-group_size128"
     wanted = {
         *(norm.format(*each) for each in ((64, 1), (64, 2), (64, 4), (100, 5))),

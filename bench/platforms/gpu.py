@@ -4,6 +4,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,8 @@ class Gpu(Platform):
         return float(start.elapsed_time(end)) / 1000
 
     def release_memory(self) -> None:
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # A poisoned device is already in the case's verdict.
+            torch.cuda.empty_cache()
 
     def stall(self) -> None:
         torch.cuda._sleep(500_000)

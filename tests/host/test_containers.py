@@ -17,9 +17,7 @@ ONE_CASE = ("--case", "all_reduce/torch/float16/eager/tp2/2x7168-normal")
 def lab(bench, torch_image):
     """A matrix, on a host whose device nodes are stand-ins."""
     for number, minor in enumerate((128, 136, 144), start=2):
-        facts = (
-            f"simd_count 304\ngfx_target_version 90402\ndevice_id 29857\ndrm_render_minor {minor}\n"
-        )
+        facts = f"simd_count 4\ngfx_target_version 90402\ndevice_id 1\ndrm_render_minor {minor}\n"
         bench.write(f"host/sys/class/kfd/kfd/topology/nodes/{number}/properties", facts)
     for chip in range(3):
         folder = f"host/sys/devices/virtual/neuron_device/neuron{chip}"

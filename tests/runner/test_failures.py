@@ -78,7 +78,8 @@ def test_a_result_of_the_wrong_form(bench, result, kind):
 def test_a_provider_may_compile_itself(bench):
     plugin = bench.plugin(
         """
-        copy = torch.compile(lambda x: torch.empty_like(x).copy_(x), backend="aot_eager", fullgraph=True)
+        copy = lambda x: torch.empty_like(x).copy_(x)
+        copy = torch.compile(copy, backend="aot_eager", fullgraph=True)
         provider("all_reduce", name="mine")(lambda x, group: copy(x))
         """
     )
@@ -126,7 +127,8 @@ def test_only_a_right_answer_is_timed_and_never_on_a_shared_device(bench):
         """
         from bench.platforms import current
         from bench.providers.pytorch import all_reduce
-        provider("all_reduce", "apart", setup=lambda: setattr(current(), "shares_device", False))(all_reduce)
+        separate = lambda: setattr(current(), "shares_device", False)
+        provider("all_reduce", "apart", setup=separate)(all_reduce)
         """
     )
     speed = bench.run("--plugin", apart, "--provider", "apart", *selection).results()[0]["speed"]

@@ -1,7 +1,8 @@
 # mypy: disable-error-code="untyped-decorator"
 """The Triton kernels. A program takes GROUPS groups, which may come from several rows.
 
-Scalars are annotated `tl.tensor`: `int` would fix them at 32 bits, and hide a stride of 1.
+Strides are constants, so that loads are as wide as their alignment allows. Other scalars are
+annotated `tl.tensor`, because `int` would fix them at 32 bits.
 """
 
 import triton
@@ -26,8 +27,8 @@ def group_quant(
     codes: tl.tensor,
     scales: tl.tensor,
     total: tl.tensor,
-    row_stride: tl.tensor,
-    column_stride: tl.tensor,
+    row_stride: tl.constexpr,
+    column_stride: tl.constexpr,
     WIDTH: tl.constexpr,
     SIZE: tl.constexpr,
     LARGEST: tl.constexpr,
@@ -62,11 +63,11 @@ def gated_rms_norm(
     squares: tl.tensor,
     output: tl.tensor,
     total: tl.tensor,
-    x_rows: tl.tensor,
-    x_columns: tl.tensor,
-    gate_rows: tl.tensor,
-    gate_columns: tl.tensor,
-    weight_columns: tl.tensor,
+    x_rows: tl.constexpr,
+    x_columns: tl.constexpr,
+    gate_rows: tl.constexpr,
+    gate_columns: tl.constexpr,
+    weight_columns: tl.constexpr,
     per_span: tl.tensor,
     eps: tl.tensor,
     PER_ROW: tl.constexpr,

@@ -13,9 +13,8 @@ SMALL_INPUT = 1 << 21
 
 def tile(elements: int, lanes: int, per_thread: int) -> tuple[int, int]:
     """Groups per program, and warps. A small input is spread thinly, to reach every core."""
-    if elements < SMALL_INPUT:
-        per_thread = 8
-    size = max(lanes, 128 * per_thread)
+    per_thread, least = (4, 512) if elements < SMALL_INPUT else (per_thread, 1024)
+    size = max(lanes, least)
     return size // lanes, min(16, size // (32 * per_thread))
 
 
@@ -29,7 +28,7 @@ def group_quant(x: Tensor, group_size: int, fp8: torch.dtype) -> tuple[Tensor, T
     codes, scales = _quantised_like(x, group_size, fp8)
     if x.numel():
         rows, total = x.reshape(-1, x.shape[-1]), scales.numel()
-        groups, warps = tile(x.numel(), group_size, per_thread=32)
+        groups, warps = tile(x.numel(), group_size, per_thread=16)
         kernels.group_quant[(triton.cdiv(total, groups),)](
             rows,
             codes,
@@ -69,7 +68,7 @@ def _launch_norm(
     width, total = x.shape[-1], x.numel() // size
     x, gate = x.reshape(-1, width), gate.reshape(-1, width)
     lanes = min(triton.next_power_of_2(size), MOST_LANES if stage == 0 else 4096)
-    groups, warps = tile(x.numel(), lanes, per_thread=16)
+    groups, warps = tile(x.numel(), lanes, per_thread=min(max(lanes // 64, 8), 32))
     kernels.gated_rms_norm[(triton.cdiv(total, groups),)](
         x,
         gate,

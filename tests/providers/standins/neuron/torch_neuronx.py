@@ -19,9 +19,8 @@ def _create(store, rank, size, timeout):
     assert "--logical-nc-config=2" in os.environ["NEURON_CC_FLAGS"]
     if not _cores:
         assert int(os.environ["LOCAL_WORLD_SIZE"]) == size
-        _cores.append(
-            Path(os.environ["BENCH_HOST_ROOT"], f"core{os.environ['LOCAL_RANK']}").open("w")
-        )  # noqa: SIM115
+        core = Path(os.environ["BENCH_HOST_ROOT"], f"core{os.environ['LOCAL_RANK']}")
+        _cores.append(os.open(core, os.O_CREAT))
         fcntl.flock(_cores[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 

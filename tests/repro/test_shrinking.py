@@ -1,0 +1,69 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.cases import Case, Sample
+from bench.errors import BenchError
+from bench.host.repro.bisection import narrow
+from bench.repro import tensors
+from bench.repro.rules import PROBED_SIZES, rule_for
+from bench.repro.shrink import Shrinker, fit
+
+ELABORATE = Sample((12, 9, 203), {"dim": 1}, "cancel", layouts={"x": "padded"}, sequence="burst")
+
+
+@given(st.integers(1, 4), st.integers(1, 200), st.booleans())
+def test_shrinking_keeps_what_matters_and_nothing_else(ranks, width, needs_view):
+    def fails(runs, _):
+        sample = runs[-1][0].sample
+        in_view = bool(sample.layouts) or not needs_view
+        return runs[-1][0].world_size >= ranks and sample.shape[-1] >= width and in_view
+
+    start = Case("reduce_scatter", "mine", "float16", "graph", 4, ELABORATE)
+    shrinker = Shrinker([(start, 0)], fails, fit, seconds=60)
+    shrinker.shrink()
+    ((case, _),) = shrinker.trail[-1]
+    assert (case.mode, case.world_size, case.sample.values) == ("eager", ranks, "normal")
+    assert case.sample.shape == (1, ranks, width)
+    assert ("only with x being a padded view" in shrinker.needs()) == needs_view
+
+
+@given(st.sets(st.integers(0, 39), min_size=1, max_size=3))
+def test_only_the_earlier_cases_that_matter_are_kept(needed):
+    case = Case("all_reduce", "mine", "float16", "eager", 1, Sample((1,)))
+    runs = [(case, seed) for seed in range(41)]
+    shrinker = Shrinker(runs, lambda runs, _: needed <= {seed for _, seed in runs}, fit, seconds=60)
+    shrinker.shrink()
+    assert [seed for _, seed in shrinker.trail[-1]] == [*sorted(needed), 40]
+
+
+def test_rules():
+    def rule(fails):
+        return rule_for({size: fails(size) for size in PROBED_SIZES})
+
+    assert rule(lambda size: size % 8 != 0) == "is not a multiple of 8"
+    assert rule(lambda size: size > 32) == "is at least 33"
+    assert rule(lambda size: size % 8 == 1) == "leaves 1 when divided by 8"
+    assert rule(lambda size: size in (3, 64)) is None
+    assert rule(lambda size: True) is None
+
+
+@given(st.integers(2, 30), st.data())
+def test_bisection_finds_the_boundary_around_images_that_cannot_run(count, data):
+    first_bad = data.draw(st.integers(0, count))
+    broken = data.draw(st.sets(st.integers(0, count - 1)))
+    good = [n for n in range(first_bad) if n not in broken]
+    bad = [n for n in range(first_bad, count) if n not in broken]
+    try:
+        found = narrow(count, lambda n: None if n in broken else n >= first_bad)
+    except BenchError:
+        found = None
+    assert found == ((good[-1], bad[0]) if good and bad else None)
+
+
+@given(st.lists(st.integers(0, 4), max_size=3), st.sampled_from([torch.bfloat16, torch.int32]))
+def test_tensors_come_back_as_they_were_stored(shape, dtype):
+    stored = {"a/b": (torch.rand(shape) * 100).to(dtype), "view": torch.rand(3, 4).t()}
+    loaded = tensors.load(tensors.dump(stored))
+    assert loaded.keys() == stored.keys()
+    assert all(torch.equal(loaded[name], stored[name]) for name in stored)
