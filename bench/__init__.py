@@ -1,7 +1,21 @@
 """A hardware-matrix test bench for the kernels and collectives under LLM inference."""
 
+import importlib
+from typing import TYPE_CHECKING
+
+from bench.cases import Sample
 from bench.errors import Unsupported
 from bench.registry import provider
 
-__all__ = ["Unsupported", "provider"]
+if TYPE_CHECKING:
+    from bench.ops import FLOAT32, Argument, Expected, Op, Problem
+
+__all__ = ["FLOAT32", "Argument", "Expected", "Op", "Problem", "Sample", "Unsupported", "provider"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    # On first use, since a runner must import torch before the ops do: see bench.lazy.
+    if name in __all__:
+        return getattr(importlib.import_module("bench.ops"), name)
+    raise AttributeError(f"module 'bench' has no attribute {name!r}")

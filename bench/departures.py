@@ -25,6 +25,7 @@ class Departures:
     scale_format: str = "float32"
     scale_layout: str = "any"
     accumulate: str = "dtype"
+    fp8_accumulator_bits: int = 24
     truncates: bool = False
     flush_subnormals: bool = False
     matmul_flushes: tuple[str, ...] = ()

@@ -67,6 +67,10 @@ class Provider:
     def built_in(self) -> bool:
         return getattr(self.function, "__module__", "").startswith("bench.")
 
+    def departures_on(self, hardware: Mapping[str, Any]) -> dict[str, Any]:
+        """What the hardware declares, overridden by what the provider does."""
+        return {**hardware, **(self.departures() if callable(self.departures) else self.departures)}
+
     def answers_to(self, name: str) -> bool:
         return is_variant(self.name, name)
 
@@ -122,11 +126,13 @@ def load(plugins: Iterable[str] = (), selftest: bool = False) -> None:
 
 
 def _load_plugin(path: Path, module_name: str) -> None:
+    from bench.ops import OPS
+
     loader = importlib.machinery.SourceFileLoader(module_name, str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, loader))
     module.__file__ = str(path)
     sys.modules[module_name] = module
-    known = len(PROVIDERS)
+    known = len(PROVIDERS) + len(OPS)
     try:
         # Cached bytecode would hide an edit of equal length made within the same second.
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
@@ -135,5 +141,5 @@ def _load_plugin(path: Path, module_name: str) -> None:
         line = frames[-1].lineno if frames else getattr(error, "lineno", None)
         cause = error if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         raise UsageError(f"plug-in {path.name}{f':{line}' if line else ''}: {cause}") from error
-    if len(PROVIDERS) == known:
+    if len(PROVIDERS) + len(OPS) == known:
         raise UsageError(f"plug-in {path.name} registers no provider; use @bench.provider(...)")

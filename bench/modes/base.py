@@ -6,21 +6,30 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from torch.distributed import ProcessGroup
 
 from bench.cases import Case
+from bench.ops.contract import OPS, Setting
 from bench.platforms import Platform
 from bench.registry import Provider
 
 
 def bind(
-    provider: Provider, case: Case, tensors: list[torch.Tensor], group: object | None
+    provider: Provider, case: Case, tensors: list[torch.Tensor], group: ProcessGroup | None
 ) -> Callable[..., Any]:
     """The provider as a function of the case's tensors alone."""
-    others = (*case.sample.params.values(), *([] if group is None else [group]))
-    function = provider.function(*tensors, *others) if provider.factory else provider.function
+    op, sample, dtype = OPS[case.op], case.sample, getattr(torch, case.dtype)
+    rank, ranks, last = (0, 1, ()) if group is None else (group.rank(), group.size(), (group,))
+
+    def others(first: torch.Tensor) -> tuple[Any, ...]:
+        return (*op.scalars(sample, Setting(dtype, first.shape[0], rank, ranks)), *last)
+
+    function = provider.function
+    if provider.factory:
+        function = function(*tensors, *others(tensors[0]))
 
     def call(*arguments: torch.Tensor) -> Any:
-        return function(*arguments, *others)
+        return function(*arguments, *others(arguments[0]))
 
     return call
 

@@ -26,8 +26,4 @@ class AllGather(Op):
         return ranks - 1
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
-        joined = torch.cat(problem.inputs["x"].unbind(), problem.params["dim"])
-        bound, number = torch.zeros_like(joined), problem.format
-        if problem.departures.flush_subnormals:
-            bound.masked_fill_(joined.abs() < number.tiny, number.tiny)
-        return (Expected(joined, bound, number.name, verbatim=True),)
+        return (problem.copied(torch.cat(problem.inputs["x"].unbind(), problem.params["dim"])),)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from bench.cases import Sample, Shape
 from bench.departures import Departures
 from bench.errors import UsageError
 from bench.lazy import torch
 from bench.ops.formats import Format
+from bench.probes.bits import Bits
 
 OPS: dict[str, Op] = {}
 
@@ -32,13 +34,19 @@ class Problem:
     """One call as the oracle sees it."""
 
     inputs: dict[str, torch.Tensor]
-    """Each argument in fp64, stacked by group rank."""
+    """Each argument in fp64, or int64 if it holds indices, stacked by group rank."""
     params: dict[str, Any]
     rank: int
     ranks: int
     format: Format
     departures: Departures
     whole_numbers: bool
+    shape: Shape = ()
+    """The sample's."""
+
+    def own(self, name: str) -> torch.Tensor:
+        """This rank's argument."""
+        return self.inputs[name][self.rank]
 
     def rounding(self, values: torch.Tensor, number: Format | None = None) -> torch.Tensor:
         """The error of one permitted rounding; infinite where it may overflow."""
@@ -57,6 +65,18 @@ class Problem:
         """An output that is within `slack` of `value` before its last rounding."""
         return Expected(value, slack + self.rounding(value.abs() + slack), self.format.name)
 
+    def flushed(self, values: torch.Tensor) -> torch.Tensor:
+        """How far an input is from what a platform that flushes subnormals reads."""
+        size = values.abs()
+        return size.masked_fill_(size >= self.format.tiny * self.departures.flush_subnormals, 0)
+
+    def copied(self, value: torch.Tensor) -> Expected:
+        """An output that only moves its input."""
+        bound, number = torch.zeros_like(value), self.format
+        if self.departures.flush_subnormals:
+            bound.masked_fill_(value.abs() < number.tiny, number.tiny)
+        return Expected(value, bound, number.name, verbatim=True)
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -71,6 +91,18 @@ class Expected:
     any_positive: torch.Tensor | None = None
     """Elements that may be any positive finite number."""
     strides: Shape | None = None
+    choices: torch.Tensor | None = None
+    """For rows of distinct indices: along one more axis, those that each element may hold."""
+
+
+class Setting(NamedTuple):
+    """What an op's other arguments may depend on, besides the sample."""
+
+    dtype: torch.dtype
+    rows: int
+    """The length of the first tensor, which changes within a sequence and may be symbolic."""
+    rank: int
+    ranks: int
 
 
 class Op(ABC):
@@ -80,6 +112,8 @@ class Op(ABC):
     tensors: ClassVar[tuple[str, ...]] = ("x",)
     weights: ClassVar[tuple[str, ...]] = ()
     """The tensors that keep their shape when the number of rows changes."""
+    dtypes: ClassVar[dict[str, str]] = {}
+    """The tensors that do not have the case's dtype. Integer ones come from `arrange`."""
     outputs: ClassVar[tuple[str, ...]] = ("output",)
     distributed: ClassVar[bool] = False
     """The last argument is a process group."""
@@ -96,6 +130,11 @@ class Op(ABC):
         if "name" in vars(cls):
             if cls.name in OPS:
                 raise UsageError(f"duplicate op {cls.name!r}")
+            if not re.fullmatch(r"\w+", cls.name, re.ASCII):
+                raise UsageError(f"op name {cls.name!r} may hold only letters, digits and '_'")
+            for method in sorted(Op.__abstractmethods__):
+                if getattr(cls, method) is getattr(Op, method):
+                    raise UsageError(f"op {cls.name} does not define {method}()")
             OPS[cls.name] = cls()
 
     @abstractmethod
@@ -108,7 +147,7 @@ class Op(ABC):
 
     def variants(self, extent: Shape) -> list[Sample]:
         """The ways to call the op on about `extent`, which is (rows..., width)."""
-        return [Sample(extent)]
+        return [Sample(extent, self.upstream()[0].params)]
 
     def corners(self) -> list[Sample]:
         """Inputs at limits that only this op has."""
@@ -131,7 +170,24 @@ class Op(ABC):
         return sample
 
     def arguments(self, sample: Sample) -> dict[str, Argument]:
-        return {name: Argument(sample.shape) for name in self.tensors}
+        """The tensors, in call order. Unless overridden, a weight is one row."""
+        return {
+            name: Argument(sample.shape[-1:] if name in self.weights else sample.shape)
+            for name in self.tensors
+        }
+
+    def holds_indices(self, name: str) -> bool:
+        return self.dtypes.get(name, "").startswith("int")
+
+    def arrange(
+        self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits
+    ) -> dict[str, torch.Tensor]:
+        """The index tensors, and replacements for `drawn` ones. All are stacked by group rank."""
+        return {}
+
+    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
+        """The arguments between the tensors and the process group. Dynamo traces this."""
+        return tuple(sample.params.values())
 
     def keeps_rows_apart(self, sample: Sample) -> bool:
         """Whether output row i depends on input row i alone."""

@@ -53,13 +53,15 @@ def binade(values: torch.Tensor) -> torch.Tensor:
 
 
 FLOAT32 = Format("float32", 24, -126, (2 - 2.0**-23) * 2.0**127)
+FP8 = "float8_e4m3fn"
+"""FP8 inputs are drawn in this format, and reach a provider in its platform's."""
 FORMATS = {
     number.name: number
     for number in (
         FLOAT32,
         Format("float16", 11, -14, 65504.0),
         Format("bfloat16", 8, -126, (2 - 2.0**-7) * 2.0**127),
-        Format("float8_e4m3fn", 4, -6, 448.0),
+        Format(FP8, 4, -6, 448.0),
         Format("float8_e4m3fnuz", 4, -7, 240.0),
     )
 }

@@ -5,7 +5,9 @@ import math
 from bench.cases import Sample, Shape
 from bench.lazy import torch
 from bench.ops.contract import Argument, Expected, Op, Problem, round_up
+from bench.ops.exponentials import gated_product
 from bench.ops.formats import FLOAT32
+from bench.ops.sums import rms_errors
 
 EPSILONS = (1e-6, 1e-5, 1e-2, 1e-6, 1e-12)
 
@@ -55,21 +57,15 @@ class GatedRmsNorm(Op):
         return [Sample((rows, width), {"n_groups": n, "eps": 1e-6}) for rows, width, n in shapes]
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
-        n_groups, number, unit = problem.params["n_groups"], problem.format, FLOAT32.unit
+        n_groups, number = problem.params["n_groups"], problem.format
         whole = [torch.cat(problem.inputs[name].unbind(), -1) for name in self.tensors]
         span = whole[0].shape[-1] // n_groups
         x, gate, weight = (tensor.unflatten(-1, (n_groups, span)) for tensor in whole)
-        silu = gate * torch.sigmoid(gate)
-        h = x * silu
+        silu, h, h_error = gated_product(x, gate, problem)
         size = h.abs()
         energy = h.square().mean(-1, keepdim=True) + problem.params["eps"]
         scale = energy.rsqrt()
 
-        # In float32: exp errs in proportion to its argument, and gives up near the subnormals.
-        h_error = size * unit * (16 + 4 * gate.clamp(-200, 0).abs())
-        h_error += x.abs() * (1 + gate.abs()) * 4 * FLOAT32.tiny + problem.underflow(FLOAT32)
-        if problem.departures.flush_subnormals:
-            h_error += number.tiny * (x.abs() + silu.abs())
         # One early rounding to the dtype, of silu, h, the scale or the normalised value.
         lost = problem.underflow(number)
         early = size * number.unit + lost * torch.maximum(x.abs().clamp_min(1), 1 / scale)
@@ -81,10 +77,7 @@ class GatedRmsNorm(Op):
             early, early_in_h = 2 * early, 2 * early
 
         # Errors in h also reach the scale, as do the adds of the sum of squares.
-        moved = 2 * h_error + early_in_h
-        drift = (moved * (2 * size + moved)).mean(-1, keepdim=True) + problem.underflow(FLOAT32)
-        drift = drift / energy + math.expm1((span + 4) * unit)
-        scale_error = (1 - drift).clamp_min(0).rsqrt() - 1 + 8 * unit
+        drift, scale_error = rms_errors(size, 2 * h_error + early_in_h, energy, problem)
         slack = (h_error + early + (size + h_error + early) * scale_error) * scale * weight.abs()
         slack += problem.underflow(FLOAT32) * (scale + size + weight.abs())
 

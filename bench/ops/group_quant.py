@@ -50,35 +50,40 @@ class GroupQuant(Op):
         ]
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
-        x, size, rules = problem.inputs["x"][0], problem.params["group_size"], problem.departures
-        width, fp8 = x.shape[-1], FORMATS[rules.fp8_dtype]
-        groups = torch.nn.functional.pad(x, (0, -width % size))
-        groups = groups.unflatten(-1, (groups.shape[-1] // size, size))
-        peak = groups.abs().amax(-1)
-        scale = (peak / rules.fp8_max).clamp_min(rules.scale_floor or PEAK_FLOOR / rules.fp8_max)
-        scale_bound, open_codes = scale * SCALE_ERROR, ~peak.isfinite()
-        if rules.scale_format == "ue8m0":
-            # A float32 log2 cannot tell on which side of a power of two a near miss falls.
-            doubt = SCALE_ERROR * (1 + scale.log2().abs())
-            low, high = 2 * binade(scale * (1 - doubt)), 2 * binade(scale * (1 + doubt))
-            scale, scale_bound = (low + high) / 2, (high - low) / 2
-            open_codes |= low != high
-        if rules.flush_subnormals:
-            unsure = ((groups != 0) & (groups.abs() < problem.format.tiny)).any(-1)
-            scale_bound.masked_fill_(peak < problem.format.tiny, math.inf)
-            open_codes |= unsure
+        return quantised(problem, problem.params["group_size"])
 
-        quotient = (groups / scale.unsqueeze(-1)).clamp_(-rules.fp8_max, rules.fp8_max)
-        below = fp8.nearest(quotient * (1 - QUOTIENT_ERROR))
-        above = fp8.nearest(quotient * (1 + QUOTIENT_ERROR))
-        half_gap = (above - below).div_(2)
-        code = below.add_(half_gap).flatten(-2)[..., :width]
-        code_bound = half_gap.abs_().masked_fill_(open_codes.unsqueeze(-1), math.inf)
-        strides = _scale_strides(scale.shape, rules.scale_layout)
-        return (
-            Expected(code, code_bound.flatten(-2)[..., :width], fp8.name),
-            Expected(scale, scale_bound, "float32", any_positive=peak == 0, strides=strides),
-        )
+
+def quantised(problem: Problem, size: int) -> tuple[Expected, ...]:
+    """The codes and scales of x, in groups of `size`."""
+    x, rules = problem.own("x"), problem.departures
+    width, fp8 = x.shape[-1], FORMATS[rules.fp8_dtype]
+    groups = torch.nn.functional.pad(x, (0, -width % size))
+    groups = groups.unflatten(-1, (groups.shape[-1] // size, size))
+    peak = groups.abs().amax(-1)
+    scale = (peak / rules.fp8_max).clamp_min(rules.scale_floor or PEAK_FLOOR / rules.fp8_max)
+    scale_bound, open_codes = scale * SCALE_ERROR, ~peak.isfinite()
+    if rules.scale_format == "ue8m0":
+        # A float32 log2 cannot tell on which side of a power of two a near miss falls.
+        doubt = SCALE_ERROR * (1 + scale.log2().abs())
+        low, high = 2 * binade(scale * (1 - doubt)), 2 * binade(scale * (1 + doubt))
+        scale, scale_bound = (low + high) / 2, (high - low) / 2
+        open_codes |= low != high
+    if rules.flush_subnormals:
+        unsure = ((groups != 0) & (groups.abs() < problem.format.tiny)).any(-1)
+        scale_bound.masked_fill_(peak < problem.format.tiny, math.inf)
+        open_codes |= unsure
+
+    quotient = (groups / scale.unsqueeze(-1)).clamp_(-rules.fp8_max, rules.fp8_max)
+    below = fp8.nearest(quotient * (1 - QUOTIENT_ERROR))
+    above = fp8.nearest(quotient * (1 + QUOTIENT_ERROR))
+    half_gap = (above - below).div_(2)
+    code = below.add_(half_gap).flatten(-2)[..., :width]
+    code_bound = half_gap.abs_().masked_fill_(open_codes.unsqueeze(-1), math.inf)
+    strides = _scale_strides(scale.shape, rules.scale_layout)
+    return (
+        Expected(code, code_bound.flatten(-2)[..., :width], fp8.name),
+        Expected(scale, scale_bound, "float32", any_positive=peak == 0, strides=strides),
+    )
 
 
 def _scale_strides(shape: Shape, layout: str) -> Shape | None:

@@ -56,6 +56,18 @@ def dot_products(
     return a @ b, error.masked_fill_(magnitude + error > FLOAT32.max, math.inf)
 
 
+def rms_errors(
+    size: torch.Tensor, moved: torch.Tensor, energy: torch.Tensor, problem: Problem
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The relative errors of `energy`, a mean of squares, and of its rsqrt, in float32.
+
+    Each term has magnitude `size` and is off by at most `moved`.
+    """
+    drift = (moved * (2 * size + moved)).mean(-1, keepdim=True) + problem.underflow(FLOAT32)
+    drift = drift / energy + math.expm1((size.shape[-1] + 4) * FLOAT32.unit)
+    return drift, (1 - drift).clamp_min(0).rsqrt() - 1 + 8 * FLOAT32.unit
+
+
 def message_sizes(**params: int) -> list[Sample]:
     """Flat messages on and around the sizes at which collectives change algorithm."""
     limits = (20_480, 40_960, 81_920, 1 << 17, 1 << 18)

@@ -9,10 +9,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, Literal
 
 from bench.cases import DTYPES, Sample, Shape
 from bench.ops import Op
+from bench.ops.formats import FP8
 from bench.probes.values import PATTERNS
 
 EVEN, ODD, CUBE = (48, 384), (37, 203), (6, 4, 128)
@@ -87,7 +89,7 @@ def _values(op: Op) -> Iterator[Probe]:
         yield Probe(EVEN, {"values": pattern}, variant=0)
         yield Probe(EVEN, {"values": pattern})
         yield Probe(ODD, {"values": pattern})
-    for name in op.tensors[1:]:
+    for name in filterfalse(op.holds_indices, op.tensors[1:]):
         for pattern in ("scales", "zeros", "small", "subnormal", "large", "outlier", "nonfinite"):
             yield Probe(EVEN, {"values": pattern, "aim": name})
         for pattern in ("positive", "negative"):
@@ -136,7 +138,7 @@ def _bulk(op: Op) -> Iterator[Probe]:
     yield Probe((3606, 7168), tiled, 0, "one", dtypes=DTYPES[:2])
     yield Probe(PAST_INT32, tiled, 0, "one", dtypes=DTYPES[:2])
     for name in op.tensors:
-        if name not in op.weights:
+        if name not in op.weights and op.dtypes.get(name, FP8) == FP8:  # At most 4 GiB.
             yield Probe((4, 128), {"layouts": {name: "far"}}, 0, "one", dtypes=DTYPES[:2])
 
 

@@ -53,6 +53,20 @@ _STRIDES: dict[str, Callable[[Shape], Sequence[int]]] = {
 _OFFSETS = {"offset": 1, "padded": 3, "sliced": 64}
 
 
+def _short_axis(values: torch.Tensor, shape: Sequence[int]) -> int | None:
+    """Where a tiled argument's rows are."""
+    return next((axis for axis, size in enumerate(shape) if values.shape[axis] < size), None)
+
+
+def _poison(cells: torch.Tensor, poison: float) -> None:
+    """Fill with `poison`, or the nearest thing to it that the dtype has."""
+    if not cells.is_floating_point():
+        poison = -1
+    elif cells.element_size() == 1:
+        poison = -240.0 if math.isfinite(poison) else math.nan
+    cells.fill_(poison)
+
+
 class Placed:
     """One argument on the device. Its address is fixed, so a graph can be replayed on it."""
 
@@ -76,24 +90,24 @@ class Placed:
     def write(self, values: torch.Tensor) -> None:
         """Fill with `values`, repeating their rows if there are too few."""
         cells = self._cells
-        if cells.ndim < 2 or values.shape[-2] >= cells.shape[-2]:
-            cells.copy_(values[: len(cells)])
+        values = values[: len(cells)]
+        if (axis := _short_axis(values, cells.shape)) is None:
+            cells.copy_(values)
             return
-        period = values.shape[-2]
-        repeats, rest = divmod(cells.shape[-2], period)
-        cells[..., : repeats * period, :].unflatten(-2, (repeats, period)).copy_(
-            values.unsqueeze(-3)
-        )
-        cells[..., repeats * period :, :].copy_(values[..., :rest, :])
+        period = values.shape[axis]
+        repeats, rest = divmod(cells.shape[axis], period)
+        tiles, remainder = cells.split([repeats * period, rest], axis)
+        tiles.unflatten(axis, (repeats, period)).copy_(values.unsqueeze(axis))
+        remainder.copy_(values.narrow(axis, 0, rest))
 
     def arm(self, values: torch.Tensor, poison: float) -> None:
         """Write `values` amid poison, and remember all of it."""
-        self._watched.fill_(poison)
+        _poison(self._watched, poison)
         self.write(values)
         self._before = self._watched.clone()
 
     def spoil(self) -> None:
-        self._cells.fill_(math.nan)
+        _poison(self._cells, math.nan)
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
         """What a call did to this argument since `arm`: 'input', 'surroundings' or nothing."""
@@ -117,8 +131,9 @@ class Copied:
         self._shape, self._device = shape, device
 
     def write(self, values: torch.Tensor) -> None:
-        if values.shape != self._shape:
-            values = values.index_select(-2, torch.arange(self._shape[-2]) % values.shape[-2])
+        if (axis := _short_axis(values, self._shape)) is not None:
+            rows = torch.arange(self._shape[axis]) % values.shape[axis]
+            values = as_integers(values).index_select(axis, rows).view(values.dtype)
         self._before = values.contiguous()
         self.tensor = self._before.to(self._device)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from bench.cases import Shape
 from bench.lazy import torch
-from bench.ops.formats import Format
+from bench.ops.formats import FP8, Format
 from bench.probes.bits import Bits, powers_of_two
 
 WHOLE_NUMBER_PATTERNS = ("exact", "swing")
@@ -73,6 +73,8 @@ def fill(pattern: str, draw: Draw, aimed: bool) -> torch.Tensor:
         values = draw.own.integers(draw.shape, 1 if pattern == "swing" else -3, 3)
     else:
         values = draw.normal()
+    if draw.format.name == FP8:  # It has no infinity, and casts differ in what they make of one.
+        values = values.float().clamp(-draw.format.max, draw.format.max)
     return values.float().to(draw.format.dtype)
 
 
@@ -204,7 +206,7 @@ def ties(draw: Draw) -> torch.Tensor:
     exponents = own.integers(shape, -11, 4)
     odd = own.integers(shape, 8, 15) * 2 + 1 - 16 * (exponents == -11)
     midpoints = odd * powers_of_two(exponents.clamp_min(-10))
-    nearness = own.integers(shape, 7, min(draw.format.precision - 1, 18))
+    nearness = own.integers(shape, 7, min(max(draw.format.precision - 1, 7), 18))
     nudged = midpoints * (1 + own.integers(shape, -1, 1) * powers_of_two(-nearness))
     peaks = torch.where(draw.in_turn(3) == 2, 240.0, 448.0).double()
     return _pin_peaks(draw, nudged * own.signs(shape), peaks) * draw.magnitudes(draw.shared, -2, 2)
@@ -215,6 +217,8 @@ def _sixteen_bits(draw: Draw, index: torch.Tensor) -> torch.Tensor:
     if draw.format.name == "float32":
         low_half = draw.own.integers(draw.shape, -65535, 65535).clamp_min(0)
         return (codes * 65536 + low_half).int().view(torch.float32)
+    if draw.format.name == FP8:
+        return codes.to(torch.int8).view(draw.format.dtype).float()
     return codes.short().view(draw.format.dtype).float()
 
 

@@ -1,5 +1,6 @@
 """One output against its expected values and bounds, element by element."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,13 @@ class Mismatch:
     first_row: int = 0
 
 
+def _well_chosen(got: torch.Tensor, choices: torch.Tensor) -> torch.Tensor:
+    index = got.long().clamp(0, choices.shape[-1] - 1)
+    allowed = choices.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+    repeated = (got.unsqueeze(-1) == got.unsqueeze(-2)).tril(-1).any(-1)
+    return allowed & (index == got) & ~repeated
+
+
 def compare(
     got: torch.Tensor, expected: Expected
 ) -> tuple[float | None, Mismatch | None, dict[str, str]]:
@@ -27,6 +35,9 @@ def compare(
     if expected.verbatim and torch.equal(got.view(torch.int64), value.view(torch.int64)):
         return 0.0, None, {}
     excess = (got - value).abs_().div_(expected.bound.clamp_min(1e-300))
+    if expected.choices is not None:
+        excess = torch.where(_well_chosen(got, expected.choices), 0.0, math.inf).double()
+        excess.masked_fill_(~expected.bound.isfinite(), 0)
     worst = float(excess.max())
     if worst <= 1 and not expected.verbatim and (free is None or not free.any()):
         return worst, None, {}

@@ -24,9 +24,14 @@ def describe(
     wanted = f"{float(expected.value[at]):.9g}, bound {float(expected.bound[at]):.3g}"
     if expected.any_positive is not None and expected.any_positive[at]:
         wanted = "any positive finite number"
+    if expected.choices is not None:
+        allowed = expected.choices[at].nonzero().flatten().tolist()
+        wanted = f"one of {allowed[:8]}{' and more' * (len(allowed) > 8)}, once in its row"
     count = f"{int(wrong.sum())} of {wrong.numel()} elements are off {part}".strip()
     worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {wanted}"
-    patterns = [*([] if part else _places(wrong)), *_values(mismatch, lookalikes)]
+    patterns = [] if part else list(_places(wrong))
+    if expected.choices is None:
+        patterns += _values(mismatch, lookalikes)
     return "; ".join([f"{name}: {count}", worst, *patterns])
 
 

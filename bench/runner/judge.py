@@ -13,6 +13,7 @@ from bench.errors import Violation
 from bench.ops import OPS, Expected, Problem
 from bench.ops.formats import FORMATS
 from bench.probes.layouts import as_integers, same_bits
+from bench.probes.payloads import as_given
 from bench.probes.values import WHOLE_NUMBER_PATTERNS
 from bench.runner.comparison import Mismatch, compare
 from bench.runner.diagnosis import describe
@@ -67,15 +68,20 @@ class Judge:
     def expect(self, payload: Payload, rank: int) -> tuple[Expected, ...]:
         return self._op.expect(
             Problem(
-                {name: stacked.double() for name, stacked in payload.everyone.items()},
+                {name: self._widened(stacked) for name, stacked in payload.everyone.items()},
                 payload.sample.params,
                 rank,
                 self._case.group_size,
                 FORMATS[self._case.dtype],
                 self._departures,
                 payload.sample.values in WHOLE_NUMBER_PATTERNS,
+                payload.sample.shape,
             )
         )
+
+    def _widened(self, drawn: torch.Tensor) -> torch.Tensor:
+        given = as_given(drawn, self._departures)
+        return given.double() if given.is_floating_point() else given.long()
 
     def _judge(self, record: Record, earlier: Sequence[Record]) -> None:
         twin, expectations = self._accepted.get(record.payload, (None, ()))
@@ -128,7 +134,7 @@ class Judge:
         self, record: Record, index: int, expected: Expected, earlier: Sequence[Record]
     ) -> str | None:
         name, got = self._op.outputs[index], record.first_seen[index]
-        if record.payload.sample.tiled:
+        if record.payload.sample.tiled and got.numel():
             return self._check_tiles(name, got, expected)
         if mismatch := self._compare(name, got, expected):
             return describe(name, mismatch, self._lookalikes(record, index, earlier))
@@ -147,7 +153,8 @@ class Judge:
         tile = as_integers(got[..., :period, :])
         if mismatch := self._compare(name, got[..., :period, :], expected):
             return describe(name, mismatch, {}, f"in rows 0 to {period - 1} of {rows}")
-        stride = period * max(1, ELEMENTS_AT_ONCE // tile.numel())
+        per_tile = (tile if expected.choices is None else expected.choices).numel()
+        stride = period * max(1, ELEMENTS_AT_ONCE // per_tile)
         tiles = torch.cat([tile] * min(stride // period, -(-rows // period)), -2)
         for start in range(0, rows, stride):
             block = got[..., start : start + stride, :]
@@ -191,10 +198,11 @@ class Judge:
 
 
 def _rows(expected: Expected, index: torch.Tensor) -> Expected:
-    free = expected.any_positive
+    free, choices = expected.any_positive, expected.choices
     return replace(
         expected,
         value=expected.value.index_select(-2, index),
         bound=expected.bound.index_select(-2, index),
         any_positive=None if free is None else free.index_select(-2, index),
+        choices=None if choices is None else choices.index_select(-3, index),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,11 +14,12 @@ from torch.utils._pytree import tree_leaves
 
 from bench import modes
 from bench.cases import Case
+from bench.departures import Departures
 from bench.modes.base import bind
 from bench.ops import OPS
 from bench.platforms import Platform
 from bench.probes.layouts import Placed
-from bench.probes.payloads import draw_payload
+from bench.probes.payloads import as_given, draw_payload, shape_on_rank
 from bench.registry import Provider
 from bench.runner.verdicts import Verdict, raised
 
@@ -44,7 +45,7 @@ def time_case(rank: Rank, case: Case, provider: Provider) -> Verdict:
 
 def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
     op, platform = OPS[case.op], rank.platform
-    first = _inputs(rank, case)
+    first = _inputs(rank, case, provider)
     input_bytes = sum(tensor.nbytes for tensor in first)
     count = min(max(2, -(-ROTATION_BYTES // input_bytes)), MOST_INPUT_SETS)
     sets = [first, *([tensor.clone() for tensor in first] for _ in range(count - 1))]
@@ -88,14 +89,14 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
     return {key: float(f"{value:.4g}") for key, value in speed.items()}
 
 
-def _inputs(rank: Rank, case: Case) -> list[torch.Tensor]:
+def _inputs(rank: Rank, case: Case, provider: Provider) -> list[torch.Tensor]:
     tensors, device = [], rank.platform.device
+    departures = Departures.of(provider.departures_on(rank.platform.hardware.departures))
     everyone = draw_payload(case, case.sample, "timing")
     for name, argument in OPS[case.op].arguments(case.sample).items():
-        own = everyone[name][rank.number % case.group_size]
-        placed = rank.platform.placement(
-            (*argument.shape[:-1], own.shape[-1]), own.dtype, "dense", device
-        )
+        own = as_given(everyone[name][rank.number % case.group_size], departures)
+        shape = shape_on_rank(argument, case.group_size)
+        placed = rank.platform.placement(shape, own.dtype, "dense", device)
         placed.write(own.to(device) if isinstance(placed, Placed) else own)
         tensors.append(placed.tensor.clone())
     return tensors
@@ -134,8 +135,14 @@ def _copy_rate(platform: Platform) -> float:
 @cache
 def _matmul_rate(platform: Platform, dtype: torch.dtype) -> float:
     side = 8192 if platform.has_graphs else 1024
-    matrix = torch.randn(side, side, dtype=dtype, device=platform.device)
-    return 2 * side**3 / _quartiles(platform, lambda: matrix @ matrix)[1]
+    matrix = torch.randn(side, side, device=platform.device)
+    if dtype.itemsize > 1 or platform.has_graphs:  # A CPU multiplies FP8 as float32.
+        matrix = matrix.to(dtype)
+    multiply = partial(torch.mm, matrix, matrix)
+    if matrix.itemsize == 1:
+        one = torch.ones((), device=platform.device)
+        multiply = partial(torch._scaled_mm, matrix, matrix.T, one, one, out_dtype=torch.bfloat16)
+    return 2 * side**3 / _quartiles(platform, multiply)[1]
 
 
 @cache

@@ -20,6 +20,7 @@ from bench.ops import OPS
 from bench.probes.allocations import DIRT, GuardedAllocations, soil
 from bench.probes.coverage import is_past_int32
 from bench.probes.layouts import POISONS, Copied, Placed
+from bench.probes.payloads import as_given, shape_on_rank
 from bench.probes.sequences import Step, steps
 from bench.registry import Provider
 from bench.runner.judge import Judge, Payload, Record
@@ -47,8 +48,7 @@ class Trial:
     def __init__(self, rank: Rank, case: Case, provider: Provider, seed: int) -> None:
         self._rank, self._case, self._provider = rank, case, provider
         self._op, self._platform = OPS[case.op], rank.platform
-        declared = provider.departures() if callable(provider.departures) else provider.departures
-        self._declared = {**self._platform.hardware.departures, **declared}
+        self._declared = provider.departures_on(self._platform.hardware.departures)
         self._departures = Departures.of(self._declared)
         groups = case.sample.groups(case.world_size)
         members = next(group for group in groups if rank.number in group)
@@ -131,7 +131,10 @@ class Trial:
         if key not in self._payloads:
             sample = self._sample(step)
             everyone = self._rank.draw(self._case, sample, f"{self._stream}/{step.payload}")
-            own = {name: stacked[self._place_in_group] for name, stacked in everyone.items()}
+            own = {
+                name: as_given(stacked[self._place_in_group], self._departures)
+                for name, stacked in everyone.items()
+            }
             if self._platform.placement is Placed:
                 own = {name: values.to(self._platform.device) for name, values in own.items()}
             self._payloads[key] = Payload(sample, everyone, own)
@@ -148,7 +151,7 @@ class Trial:
     def _place(self, sample: Sample, own: dict[str, torch.Tensor]) -> dict[str, Placed | Copied]:
         slot: dict[str, Placed | Copied] = {}
         for name, argument in self._op.arguments(sample).items():
-            shape = (*argument.shape[:-1], own[name].shape[-1])
+            shape = shape_on_rank(argument, self._case.group_size)
             layout = sample.layouts.get(name, "dense")
             slot[name] = self._platform.placement(
                 shape, own[name].dtype, layout, self._platform.device
@@ -258,7 +261,8 @@ class Trial:
 
     def _check_arguments(self, size: int, payload: Payload) -> None:
         for name, placed in self._slots[size].items():
-            in_place = self._departures.in_place and name not in self._op.weights
+            read_only = name in self._op.weights or self._op.holds_indices(name)
+            in_place = self._departures.in_place and not read_only
             if damage := placed.damage(payload.own[name], in_place):
                 kind, message = _DAMAGE[damage]
                 self._violations.append(Violation(kind, message.format(name)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.cases import Case
+from bench.ops import OPS
 from bench.registry import provider
 
 KINDS = {
@@ -55,7 +56,7 @@ def correct(op: str, name: str, function: Callable[..., Any], **options: Any) ->
 
 def is_likely_red(case: Case) -> bool:
     planted = FAULTS.get((case.op, case.provider))
-    size = 2 if case.op not in ("group_quant", "gated_rms_norm") else 1
+    size = 2 if OPS[case.op].distributed and case.op != "gated_rms_norm" else 1
     if planted is None or ("tp" not in planted.where and case.world_size != size):
         return False
     return re.search(planted.where, case.id) is not None

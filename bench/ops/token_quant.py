@@ -1,0 +1,23 @@
+from bench.cases import Sample
+from bench.ops.contract import Argument, Expected, Op, Problem
+from bench.ops.group_quant import quantised
+
+
+class TokenQuant(Op):
+    """token_quant(x): FP8 codes, and one float32 scale per row."""
+
+    name = "token_quant"
+    outputs = ("q", "scales")
+    needs_fp8 = True
+
+    def upstream(self) -> list[Sample]:
+        return [Sample((83, 1024)), Sample((7, 5137))]
+
+    def arguments(self, sample: Sample) -> dict[str, Argument]:
+        return {"x": Argument(sample.shape, span=sample.shape[-1])}
+
+    def model_shapes(self) -> list[Sample]:
+        return [Sample(shape) for shape in ((16, 7168), (4096, 7168), (9001, 2880))]
+
+    def expect(self, problem: Problem) -> tuple[Expected, ...]:
+        return quantised(problem, problem.shape[-1])
