@@ -1,3 +1,13 @@
 """The built-in providers. A library is imported only inside a rank."""
 
-from bench.providers import aiter, async_tp, portable, pytorch, pytorch_layer, symm_mem, vllm, xla  # noqa: F401
+from bench.providers import (
+    aiter,
+    aiter_layer,
+    async_tp,
+    portable,
+    pytorch,
+    pytorch_layer,
+    symm_mem,
+    vllm,
+    xla,
+)  # noqa: F401

@@ -25,7 +25,7 @@ THROUGH_VLLM = {
     "env": session.ENV | {"VLLM_ROCM_USE_AITER": "1", "VLLM_ROCM_USE_AITER_CUSTOM_AR": "1"},
     "tcp_store": True,
 }
-_direct = partial(
+direct = partial(
     provider, name="aiter", libraries=("aiter",), platforms=("rocm",), modes=("eager", "graph")
 )
 
@@ -37,11 +37,11 @@ def _quant() -> Any:
 
 def _check_quant(x: Tensor, group_size: int) -> None:
     # AITER checks neither: float32 aborts the process, and a ragged width mixes rows.
-    limits.require(x.dtype != torch.float32, "takes float16 or bfloat16")
+    limits.half_precision(x.dtype)
     limits.whole_groups(x, group_size)
 
 
-@_direct(
+@direct(
     "group_quant",
     setup=_quant,
     evidence=called("AITER's HIP quantiser", _quant, "dynamic_per_token_scaled_quant", False),
@@ -84,7 +84,7 @@ def _communicator() -> Any:
     return CustomAllreduce(group, current().device, max_size=2 * MOST_BYTES)
 
 
-@_direct(
+@direct(
     "all_reduce",
     min_ranks=2,
     tcp_store=True,

@@ -39,3 +39,18 @@ def custom_all_reduce(x: Tensor, group: ProcessGroup, most_bytes: int) -> None:
     size = x.numel() * x.element_size()
     require(size % 16 == 0, "needs a multiple of 16 bytes")
     require(0 < size <= most_bytes, f"takes 16 to {most_bytes} bytes")
+
+
+def dense_matrix(x: Tensor) -> None:
+    contiguous(x)
+    require(x.ndim == 2, "needs a matrix")
+
+
+def contiguous_rows(x: Tensor) -> None:
+    """For a kernel that takes one stride, and may write through it."""
+    apart = x.ndim == 2 and x.stride(1) == 1 and x.stride(0) >= x.shape[1]
+    require(apart, "needs a matrix with separate, contiguous rows")
+
+
+def half_precision(dtype: torch.dtype) -> None:
+    require(dtype != torch.float32, "takes float16 or bfloat16")

@@ -1,3 +1,3 @@
 """`vllm`: adapters that call vLLM's own kernels, layers and communicators."""
 
-from bench.providers.vllm import async_tp, collectives, norm, quant  # noqa: F401
+from bench.providers.vllm import async_tp, attention, collectives, layer, matmul, norm, quant  # noqa: F401

@@ -1,33 +1,21 @@
-"""vLLM's group quantisers: the CUDA/HIP op, its Triton fallback, and the QuantFP8 layer."""
+"""vLLM's quantisers: the CUDA/HIP ops, the Triton fallback, and the QuantFP8 layer."""
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bench.providers import limits
 from bench.providers.evidence import called, dispatched
 from bench.providers.pytorch import platform_fp8
-from bench.providers.vllm.session import configure, vllm_provider
+from bench.providers.vllm.session import custom_ops, fp8_utilities, module, vllm_provider
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 KERNEL = dispatched("_C.per_token_group_fp8_quant")
-
-
-@cache
-def _utilities() -> Any:
-    configure()
-    return importlib.import_module("vllm.model_executor.layers.quantization.utils.fp8_utils")
-
-
-@cache
-def _layers() -> Any:
-    configure()
-    return importlib.import_module("vllm.model_executor.layers.quantization.input_quant_fp8")
+_layers = module("model_executor.layers.quantization.input_quant_fp8")
 
 
 def _departures(**others: Any) -> dict[str, Any]:
@@ -41,8 +29,7 @@ def _native_departures() -> dict[str, Any]:
 
 def _dense_matrix(x: Tensor, group_size: int) -> None:
     limits.whole_groups(x, group_size)
-    limits.contiguous(x)
-    limits.require(x.ndim == 2, "needs a matrix")
+    limits.dense_matrix(x)
 
 
 _quant = partial(vllm_provider, "group_quant", factory=True)
@@ -52,11 +39,11 @@ def _register_kernel(name: str, departures: dict[str, Any], **options: bool) -> 
     declared = partial(_departures, **departures)
 
     @_quant(
-        name=name, platforms=limits.GPUS, setup=_utilities, evidence=KERNEL, departures=declared
+        name=name, platforms=limits.GPUS, setup=fp8_utilities, evidence=KERNEL, departures=declared
     )
     def kernel(x: Tensor, group_size: int) -> Callable[..., Any]:
         _dense_matrix(x, group_size)
-        return partial(_utilities().per_token_group_quant_fp8, **{"use_ue8m0": False} | options)
+        return partial(fp8_utilities().per_token_group_quant_fp8, **{"use_ue8m0": False} | options)
 
 
 _register_kernel("vllm", {})
@@ -73,9 +60,9 @@ _register_kernel("vllm.ue8m0", {"scale_format": "ue8m0", "scale_floor": 1e-10}, 
 @_quant(
     name="vllm.triton",
     platforms=limits.GPUS,
-    setup=_utilities,
+    setup=fp8_utilities,
     evidence=called(
-        "vLLM's Triton quantiser", lambda: _utilities()._per_token_group_quant_fp8, "run"
+        "vLLM's Triton quantiser", lambda: fp8_utilities()._per_token_group_quant_fp8, "run"
     ),
     departures=_departures,
 )
@@ -83,7 +70,7 @@ def triton(x: Tensor, group_size: int) -> Callable[..., Any]:
     limits.whole_groups(x, group_size)
     limits.require(x.ndim == 2 and x.stride(1) == 1, "needs a matrix with contiguous rows")
     limits.require(len(x) > 1, "is reached only by two or more rows with a gap between them")
-    quantise = _utilities().per_token_group_quant_fp8
+    quantise = fp8_utilities().per_token_group_quant_fp8
 
     def through_triton(x: Tensor, group_size: int) -> Any:
         if x.is_contiguous():  # That would go to the CUDA op.
@@ -121,3 +108,24 @@ def native(x: Tensor, group_size: int) -> Callable[..., Any]:
     limits.contiguous(x)
     quantiser = _layer(group_size)
     return lambda x, _: quantiser.forward_native(x)
+
+
+_per_token = partial(vllm_provider, "token_quant", factory=True, departures=_native_departures)
+
+
+@_per_token(
+    name="vllm",
+    platforms=limits.GPUS,
+    setup=custom_ops,
+    evidence=dispatched("_C.dynamic_per_token_scaled_fp8_quant"),
+)
+def per_token(x: Tensor) -> Callable[..., Any]:
+    limits.require(x.ndim == 2 and x.stride(1) == 1, "needs a matrix with contiguous rows")
+    quantise = custom_ops().scaled_fp8_quant
+    return lambda x: quantise(x, use_per_token_if_dynamic=True)
+
+
+@_per_token(name="vllm.native", setup=_layers)
+def per_token_native(x: Tensor) -> Any:
+    limits.require(x.ndim == 2, "needs a matrix")
+    return _layer(-1).forward_native

@@ -1,6 +1,7 @@
 """Brings vLLM up inside a rank, without a model or a server."""
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -72,3 +73,18 @@ def capture() -> Iterator[Any]:
 
     with graph_capture(current().device) as context:
         yield context.stream
+
+
+def module(name: str) -> Callable[[], Any]:
+    """A setup that imports one module of vLLM, so that a broken one costs only its own op."""
+
+    @cache
+    def load() -> Any:
+        configure()
+        return importlib.import_module(f"vllm.{name}")
+
+    return load
+
+
+custom_ops = module("_custom_ops")
+fp8_utilities = module("model_executor.layers.quantization.utils.fp8_utils")

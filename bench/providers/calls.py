@@ -1,0 +1,75 @@
+"""Calling conventions that vLLM and AITER share, as functions with the ops' own signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from bench.lazy import torch
+from bench.providers import limits
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Function = Callable[..., Any]
+
+
+def silu_and_mul(kernel: Function, x: Tensor) -> Function:
+    limits.contiguous(x)  # The kernels are given no strides.
+
+    def call(x: Tensor) -> Tensor:
+        output = x.new_empty((*x.shape[:-1], x.shape[-1] // 2))
+        kernel(output, x)
+        return output
+
+    return call
+
+
+def topk_softmax(kernel: Function, logits: Tensor) -> Function:
+    limits.dense_matrix(logits)
+
+    def call(logits: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Tensor]:
+        weights, ids, sources = (
+            logits.new_empty((logits.shape[0], k), dtype=dtype)
+            for dtype in (torch.float32, torch.int32, torch.int32)
+        )
+        kernel(weights, ids, sources, logits, renormalize)
+        return weights, ids
+
+    return call
+
+
+def unified_attention(kernel: Function, *arguments: Any) -> Function:
+    query, key_cache, _, block_tables, lengths, _ = arguments
+    _, block, _, head_size = key_cache.shape
+    limits.require(block % 16 == 0, "needs blocks of a multiple of 16 tokens")
+    limits.require(head_size >= 32, "needs heads of at least 32")
+    limits.require(query.stride(1) == block_tables.stride(1) == 1, "needs contiguous rows")
+    limits.contiguous(lengths)
+
+    def call(
+        query: Tensor, keys: Tensor, values: Tensor, tables: Tensor, lengths: Tensor, scale: float
+    ) -> Tensor:
+        heads = query.unflatten(1, (query.shape[1] // head_size, head_size))
+        output = heads.new_empty(heads.shape)
+        kernel(
+            heads,
+            keys,
+            values,
+            output,
+            cu_seqlens_q=torch.arange(len(query) + 1, dtype=torch.int32, device=query.device),
+            max_seqlen_q=1,
+            seqused_k=lengths,
+            max_seqlen_k=tables.shape[1] * block,
+            softmax_scale=scale,
+            causal=True,
+            window_size=(-1, -1),
+            block_table=tables,
+            softcap=0,
+            q_descale=None,
+            k_descale=None,
+            v_descale=None,
+        )
+        return output.flatten(1)
+
+    return call

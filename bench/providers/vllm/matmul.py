@@ -1,0 +1,68 @@
+"""vLLM's block-scaled FP8 matmuls: CUTLASS and Triton."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from bench.lazy import torch
+from bench.ops.block_scaled_matmul import BLOCK
+from bench.providers import limits
+from bench.providers.evidence import called, dispatched
+from bench.providers.vllm.session import custom_ops, fp8_utilities, vllm_provider
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _departures() -> dict[str, int]:
+    """The FP8 tensor cores of Ada and Hopper keep 14 bits of each addend."""
+    narrow = not torch.version.hip and torch.cuda.get_device_capability() < (10, 0)
+    return {"fp8_accumulator_bits": 14} if narrow else {}
+
+
+def _cutlass() -> None:
+    major, minor = torch.cuda.get_device_capability()
+    built = custom_ops().cutlass_scaled_mm_supports_block_fp8(10 * major + minor)
+    limits.require(built, "vLLM has no block-scaled CUTLASS kernel for this GPU")
+
+
+_matmul = partial(vllm_provider, "block_scaled_matmul", factory=True, departures=_departures)
+
+
+@_matmul(
+    name="vllm", platforms=("cuda",), setup=_cutlass, evidence=dispatched("_C.cutlass_scaled_mm")
+)
+def cutlass(
+    a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, dtype: torch.dtype
+) -> Callable[..., Any]:
+    limits.half_precision(dtype)
+    for matrix in (a, b, b_scales):
+        limits.dense_matrix(matrix)
+    aligned = not any(tensor.data_ptr() % 16 for tensor in (a, b, a_scales, b_scales))
+    limits.require(aligned, "needs addresses that are multiples of 16")
+    limits.whole_groups(a, BLOCK)
+    limits.require(len(b) % 16 == 0, "needs a multiple of 16 columns")
+    multiply = custom_ops().cutlass_scaled_mm
+    # vLLM's quantiser hands it the activations' scales in column-major order.
+    return lambda a, b, a_scales, b_scales, dtype: multiply(
+        a, b.T, a_scales.T.clone(memory_format=torch.contiguous_format).T, b_scales.T, dtype
+    )
+
+
+@_matmul(
+    name="vllm.triton",
+    platforms=limits.GPUS,
+    modes=("eager", "graph"),  # vLLM hides it from the compiler.
+    setup=fp8_utilities,
+    evidence=called(
+        "vLLM's Triton matmul", lambda: fp8_utilities()._w8a8_triton_block_scaled_mm, "run"
+    ),
+)
+def triton(a: Tensor, b: Tensor, a_scales: Tensor, *_: object) -> Callable[..., Any]:
+    limits.contiguous(a)
+    if a.ndim > 2:  # It takes one stride for all the rows.
+        limits.contiguous(a_scales)
+    multiply = fp8_utilities().w8a8_triton_block_scaled_mm
+    return lambda *arguments: multiply(*arguments[:-1], [BLOCK, BLOCK], arguments[-1])
