@@ -1,6 +1,6 @@
 """The built-in providers. A library is imported only inside a rank."""
 
-from bench.providers import (
+from bench.providers import (  # noqa: F401
     aiter,
     aiter_layer,
     async_tp,
@@ -10,4 +10,4 @@ from bench.providers import (
     symm_mem,
     vllm,
     xla,
-)  # noqa: F401
+)

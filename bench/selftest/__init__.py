@@ -4,6 +4,8 @@ from bench.selftest import (  # noqa: F401
     compiler,
     device,
     formulas,
+    layer_faults,
+    layer_variants,
     memory,
     ranks,
     sizes,

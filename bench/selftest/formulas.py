@@ -10,6 +10,7 @@ from bench.selftest.parts import (
     CORRECT,
     after,
     before,
+    chop,
     gather_with,
     normaliser,
     quantiser,
@@ -20,13 +21,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def _chop(values: Tensor, bits: int) -> Tensor:
-    """Drop the low bits of float32 values."""
-    return (values.contiguous().view(torch.int32) >> bits << bits).view(torch.float32)
-
-
 def _tf32(a: Tensor, b: Tensor) -> Tensor:
-    return _chop(a, 13) @ _chop(b, 13) if a.dtype == torch.float32 else a @ b
+    return chop(a, 13) @ chop(b, 13) if a.dtype == torch.float32 else a @ b
 
 
 def _split_k_in_dtype(a: Tensor, b: Tensor) -> Any:
@@ -54,7 +50,7 @@ fault(
     "scale_in_bfloat16",
     quantiser(scale=lambda p, top: (p.clamp_min(1e-10) / top).bfloat16().float()),
 )
-fault(1, QUANT, "truncates", quantiser(encode=lambda q, fp8: _chop(q, 20).to(fp8)))
+fault(1, QUANT, "truncates", quantiser(encode=lambda q, fp8: chop(q, 20).to(fp8)))
 fault(1, QUANT, "rounds_through_half", quantiser(encode=lambda q, fp8: q.half().to(fp8)))
 fault(1, QUANT, "top_binade_saturates", quantiser(encode=_top_binade_saturates))
 fault(
@@ -93,7 +89,7 @@ fault(
     1,
     "reduce_scatter",
     "truncates",
-    lambda x, *rest: _chop(
+    lambda x, *rest: chop(
         CORRECT["reduce_scatter"](x.float(), *rest), 16 * (x.dtype == torch.bfloat16)
     ).to(x.dtype),
 )

@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.selftest.catalogue import fault
-from bench.selftest.parts import CORRECT, Step, after, before, beyond
+from bench.selftest.parts import CORRECT, Step, after, as_if_dense, before, beyond
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
-
-
-def _as_if_dense(x: Tensor) -> Tensor:
-    return beyond(x, x.numel(), start=0).view(x.shape) if x.numel() and 0 not in x.stride() else x
 
 
 def _one_row_stride(x: Tensor) -> Tensor:
@@ -88,14 +84,14 @@ QUANT, NORM, SCATTER, GATHER = (
     "all_gather_matmul",
 )
 for _op in (QUANT, "all_reduce", "all_gather", "reduce_scatter"):
-    fault(5, _op, "storage_order", before(_op, _as_if_dense), r"x\.transposed")
+    fault(5, _op, "storage_order", before(_op, as_if_dense), r"x\.transposed")
 fault(5, QUANT, "one_row_stride", before(QUANT, _one_row_stride), "packed")
 fault(5, QUANT, "assumes_alignment", before(QUANT, _rounds_address_down), "offset")
 fault(5, QUANT, "scales_column_major", _scales_column_major)
-fault(5, NORM, "gate_assumed_dense", before(NORM, _as_if_dense, 1), r"gate\.")
-fault(5, NORM, "weight_assumed_dense", before(NORM, _as_if_dense, 2), r"weight\.")
+fault(5, NORM, "gate_assumed_dense", before(NORM, as_if_dense, 1), r"gate\.")
+fault(5, NORM, "weight_assumed_dense", before(NORM, as_if_dense, 2), r"weight\.")
 fault(5, NORM, "singleton_stride", before(NORM, _trusts_singleton), "singleton")
-fault(5, SCATTER, "b_assumed_dense", before(SCATTER, _as_if_dense, 1), r"b\.")
+fault(5, SCATTER, "b_assumed_dense", before(SCATTER, as_if_dense, 1), r"b\.")
 fault(5, GATHER, "one_row_stride", before(GATHER, _one_row_stride), "packed")
 
 fault(6, QUANT, "peak_reads_past_end", _peak_reads_on, "203")

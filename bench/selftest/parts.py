@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.providers import pytorch
+from bench.providers import pytorch, pytorch_layer
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,6 +31,10 @@ def quantiser(
         return encode(quotients.flatten(-2)[..., :width], fp8), scales
 
     return group_quant
+
+
+def per_token(**steps: Any) -> Step:
+    return lambda x: quantiser(**steps)(x, x.shape[-1])
 
 
 def normaliser(
@@ -87,6 +91,14 @@ CORRECT: dict[str, Step] = {
     "reduce_scatter": pytorch.reduce_scatter,
     "matmul_reduce_scatter": pytorch.matmul_reduce_scatter,
     "all_gather_matmul": pytorch.all_gather_matmul,
+    "add_rms_norm": pytorch_layer.add_rms_norm,
+    "silu_and_mul": pytorch_layer.silu_and_mul,
+    "token_quant": per_token(),
+    "block_scaled_matmul": pytorch_layer.block_scaled_matmul,
+    "rotary_embedding": pytorch_layer.rotary_embedding,
+    "topk_softmax": pytorch_layer.topk_softmax,
+    "paged_attention": pytorch_layer.paged_attention,
+    "all_to_all": pytorch_layer.all_to_all,
 }
 
 
@@ -117,6 +129,35 @@ def after(op: str, damage: Step, when: Step = lambda x: True) -> Step:
 
 def lose_tail(count: int = 1) -> Step:
     return lambda result, *_: result.view(-1)[-count:].zero_()
+
+
+def chop(values: Tensor, bits: int) -> Tensor:
+    """Drop the low bits of float32 values."""
+    return (values.contiguous().view(torch.int32) >> bits << bits).view(torch.float32)
+
+
+def as_if_dense(x: Tensor) -> Tensor:
+    return beyond(x, x.numel(), start=0).view(x.shape) if x.numel() and 0 not in x.stride() else x
+
+
+def offsets_wrap(x: Tensor) -> Tensor:
+    """A row past 2^31 is read from the start, since a real wrap would leave the allocation."""
+    if x.ndim < 2 or len(x) * x.stride(0) < 1 << 31:
+        return x
+    offsets = torch.arange(len(x), device=x.device) * x.stride(0)
+    return torch.where((offsets >= 1 << 31).view(-1, *[1] * (x.ndim - 1)), x[0], x)
+
+
+def cached_by_address(op: str, argument: int) -> Step:
+    """Keeps its own copy of an argument for as long as the same tensor is passed."""
+    held: list[Tensor] = []
+
+    def cached(tensor: Tensor) -> Tensor:
+        if not held or held[0] is not tensor:
+            held[:] = tensor, tensor.clone()
+        return held[1]
+
+    return before(op, cached, argument)
 
 
 def beyond(x: Tensor, count: int, start: int | None = None) -> Tensor:

@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.selftest.catalogue import fault
-from bench.selftest.parts import CORRECT, Step, everyones, in_order, normaliser, own_slice
+from bench.selftest.parts import (
+    CORRECT,
+    Step,
+    cached_by_address,
+    everyones,
+    in_order,
+    normaliser,
+    own_slice,
+)
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,18 +89,6 @@ fault(7, GATHER, "rank_zeros_weights", _rank_zeros_weights)
 fault(7, SCATTER, "batch_axes_swapped", _batch_axes_swapped, "x.*x.*x.*dim1")
 
 
-def _cached_by_address(op: str, argument: int) -> Step:
-    """Keeps its own copy of an argument for as long as the same tensor is passed."""
-    held: list[Tensor] = []
-
-    def cached(*arguments: Any) -> Any:
-        if not held or held[0] is not arguments[argument]:
-            held[:] = arguments[argument], arguments[argument].clone()
-        return CORRECT[op](*arguments[:argument], held[1], *arguments[argument + 1 :])
-
-    return cached
-
-
 def _counter_wraps(op: str, period: int) -> Step:
     """A flag from `period` calls ago satisfies the wait, and old data is taken for new."""
     history: deque[Tensor] = deque(maxlen=period)
@@ -119,8 +115,8 @@ def _workspace_never_shrinks() -> Step:
     return all_reduce
 
 
-fault(8, NORM, "weight_cached", _cached_by_address(NORM, 2), "again")
-fault(8, GATHER, "weights_cached", _cached_by_address(GATHER, 1), "again")
+fault(8, NORM, "weight_cached", cached_by_address(NORM, 2), "again")
+fault(8, GATHER, "weights_cached", cached_by_address(GATHER, 1), "again")
 fault(8, "all_reduce", "workspace_keeps_old_rows", _workspace_never_shrinks(), "sizes")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from bench.lazy import torch
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import (
     CORRECT,
@@ -13,20 +12,13 @@ from bench.selftest.parts import (
     gather_with,
     lose_tail,
     normaliser,
+    offsets_wrap,
     quantiser,
     scatter_with,
 )
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-def _offsets_wrap(x: Tensor) -> Tensor:
-    """A row past 2^31 is read from the start, since a real wrap would leave the allocation."""
-    if x.ndim != 2 or len(x) * x.stride(0) < 1 << 31:
-        return x
-    offsets = torch.arange(len(x), device=x.device) * x.stride(0)
-    return torch.where((offsets >= 1 << 31).unsqueeze(1), x[0], x)
 
 
 def _no_empty_launch(x: Tensor, group_size: int) -> Any:
@@ -47,8 +39,8 @@ def _k_tail_dropped(a: Tensor, b: Tensor) -> Tensor:
 
 QUANT, NORM = "group_quant", "gated_rms_norm"
 for _op in (QUANT, NORM, "all_reduce"):
-    fault(3, _op, "row_offset", before(_op, _offsets_wrap), "far")
-fault(3, NORM, "gate_offset", before(NORM, _offsets_wrap, 1), "far")
+    fault(3, _op, "row_offset", before(_op, offsets_wrap), "far")
+fault(3, NORM, "gate_offset", before(NORM, offsets_wrap, 1), "far")
 
 fault(4, QUANT, "empty_launch", _no_empty_launch, "/0x", "exception")
 fault(
