@@ -51,7 +51,7 @@ def unified_attention(kernel: Function, *arguments: Any) -> Function:
         query: Tensor, keys: Tensor, values: Tensor, tables: Tensor, lengths: Tensor, scale: float
     ) -> Tensor:
         heads = query.unflatten(1, (query.shape[1] // head_size, head_size))
-        output = heads.new_empty(heads.shape)
+        output = query.new_empty(heads.shape)
         kernel(
             heads,
             keys,

@@ -1,0 +1,71 @@
+"""Runs the examples of docs/extending.md as the page gives them."""
+
+import re
+import shlex
+from dataclasses import fields
+from pathlib import Path
+
+from bench.departures import Departures
+from bench.registry import Provider
+
+PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
+
+
+def example(heading):
+    """The file's name and text, and the arguments of the `bench run` that follows it."""
+    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    text, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+    assert len(text.splitlines()) < 40
+    words = shlex.split(command)
+    assert words[:2] == ["bench", "run"]
+    return text.splitlines()[0].removeprefix("# "), text, words[2:]
+
+
+def passed(outcome, target="local"):
+    assert outcome.code == 0, outcome.text
+    return [result for result in outcome.results(target) if result["status"] == "passed"]
+
+
+def test_add_a_provider(bench):
+    name, text, arguments = example("Add a provider")
+    bench.write(name, text)
+    outcome = bench.run(*arguments)
+    assert len(passed(outcome)) > 400
+    assert any(result["message"] == "needs contiguous input" for result in outcome.results())
+
+
+def test_add_an_op(bench):
+    name, text, arguments = example("Add an op")
+    bench.write(name, text)
+    ids = " ".join(result["id"] for result in passed(bench.run(*arguments)))
+    for probe in ("subnormal.bias", "x.transposed", "bias.stepped", "tiled", "burst", "/0x128"):
+        assert probe in ids
+
+
+def test_the_added_op_catches_a_second_rounding(bench):
+    name, text, _ = example("Add an op")
+    bench.write(name, text.replace("x.float()", "x"))
+    outcome = bench.run("--plugin", name, "--op", "scaled_add", "--mode", "eager")
+    assert outcome.code == 1, outcome.text
+    found = {(result["dtype"], result["kind"]) for result in outcome.red()}
+    assert found == {("float16", "wrong-value"), ("bfloat16", "wrong-value")}
+
+
+def test_an_op_without_an_oracle_is_a_usage_error(bench):
+    name, text, arguments = example("Add an op")
+    bench.write(name, text.replace("def expect", "def expected"))
+    outcome = bench.run(*arguments)
+    assert outcome.code == 2
+    assert "scaled_add does not define expect()" in outcome.text
+
+
+def test_add_a_target(bench, torch_image):
+    name, text, arguments = example("Add a target")
+    bench.write(name, text.replace("my-torch-image:latest", torch_image))
+    results = passed(bench.run(*arguments), "lab")
+    assert {(r["dtype"], r["world_size"]) for r in results} == {("bfloat16", 1), ("bfloat16", 2)}
+
+
+def test_the_page_lists_every_option_and_departure():
+    names = {field.name for field in (*fields(Provider), *fields(Departures))}
+    assert {name for name in names if f"| `{name}` |" not in PAGE} == {"op", "name", "function"}
