@@ -72,8 +72,9 @@ class RotaryEmbedding(Op):
         return sample.shape[-1], sample.params["neox"] == 1
 
     def model_shapes(self) -> list[Sample]:
-        llama = [_sample((tokens, 8, 128), 8, 1, table=8192) for tokens in (16, 4096)]
-        return [*llama, _sample((4096, 1, 64), 128, 0, table=8192)]
+        # The rate counts the whole table as read, so it has one row per token.
+        llama = [_sample((tokens, 8, 128), 8, 1, table=tokens) for tokens in (16, 4096)]
+        return [*llama, _sample((4096, 1, 64), 128, 0, table=4096)]
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
         angles = problem.own("cos_sin")[problem.own("positions")].unsqueeze(-2)

@@ -27,7 +27,7 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tup
 @provider("silu_and_mul", name="torch")
 def silu_and_mul(x: Tensor) -> Tensor:
     half = x.shape[-1] // 2
-    return torch.nn.functional.silu(x[..., :half]) * x[..., half:]
+    return torch.nn.functional.silu(x[..., :half].float()).mul_(x[..., half:]).to(x.dtype)
 
 
 @provider("token_quant", name="torch", factory=True)
@@ -107,8 +107,10 @@ def paged_attention(
 
 @provider("all_to_all", name="torch")
 def all_to_all(x: Tensor, send: list[int], receive: list[int], group: ProcessGroup) -> Tensor:
+    received = x.new_empty((sum(receive), *x.shape[1:]))
     if x.device.type == "xla":
         limits.require(len({*send, *receive}) == 1, "torch-xla takes only even splits")
-    received = x.new_empty((sum(receive), *x.shape[1:]))
+        limits.require(not getattr(group, "_mesh", None), "torch-xla exchanges within the world")
+        send = receive = []
     torch.distributed.all_to_all_single(received, x.contiguous(), receive, send, group=group)
     return received

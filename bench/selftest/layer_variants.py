@@ -41,7 +41,13 @@ correct(
     residual_norm(energy=lambda h, _: h.square().cumsum(-1)[..., -1:] / h.shape[-1]),
 )
 
-correct(SILU, "rounds_once", activation(lambda gate, up: gate * gate.sigmoid() * up))
+
+def _rounds_silu(x: Tensor) -> Tensor:
+    gate, up = x.tensor_split(2, -1)
+    return torch.nn.functional.silu(gate.float()).to(x.dtype) * up
+
+
+correct(SILU, "rounds_silu", _rounds_silu)
 correct(SILU, "exp2", activation(lambda gate, up: up * (gate / (1 + (gate * -LOG2_E).exp2()))))
 
 correct(TOKEN, "reciprocal", per_token(divide=lambda rows, scales: rows * scales.reciprocal()))

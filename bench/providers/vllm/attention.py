@@ -31,7 +31,9 @@ _attention = partial(
 
 @_attention(
     name="vllm.triton",
-    evidence=called("vLLM's Triton attention", lambda: _kernels().kernel_unified_attention, "run"),
+    evidence=called(
+        "vLLM's Triton attention", lambda: _kernels().kernel_unified_attention, "run", False
+    ),
 )
 def one_pass(*arguments: Any) -> Callable[..., Any]:
     return calls.unified_attention(_kernels().unified_attention, *arguments)
@@ -55,7 +57,7 @@ def _in_segments(query: Tensor, *others: Tensor, **options: Any) -> None:
 
 @_attention(
     name="vllm.triton_split",
-    evidence=called("vLLM's segment reduction", lambda: _kernels().reduce_segments, "run"),
+    evidence=called("vLLM's segment reduction", lambda: _kernels().reduce_segments, "run", False),
 )
 def split(query: Tensor, *others: Any) -> Callable[..., Any]:
     limits.require(len(query) <= MOST_SPLIT_SEQUENCES, "is used for at most 128 sequences")

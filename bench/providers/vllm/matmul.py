@@ -57,7 +57,7 @@ def cutlass(
     modes=("eager", "graph"),  # vLLM hides it from the compiler.
     setup=fp8_utilities,
     evidence=called(
-        "vLLM's Triton matmul", lambda: fp8_utilities()._w8a8_triton_block_scaled_mm, "run"
+        "vLLM's Triton matmul", lambda: fp8_utilities()._w8a8_triton_block_scaled_mm, "run", False
     ),
 )
 def triton(a: Tensor, b: Tensor, a_scales: Tensor, *_: object) -> Callable[..., Any]:
