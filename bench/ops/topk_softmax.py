@@ -5,7 +5,7 @@ from typing import Any
 
 from bench.cases import Sample, Shape
 from bench.lazy import torch
-from bench.ops.contract import Expected, Op, Problem, Setting
+from bench.ops.contract import Argument, Expected, Op, Problem, Setting
 from bench.ops.exponentials import softmax_range
 from bench.ops.formats import FLOAT32
 
@@ -39,6 +39,9 @@ class TopkSoftmax(Op):
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
         return sample.resized(-1, max(sample.shape[-1], int(sample.params["k"])))
+
+    def arguments(self, sample: Sample) -> dict[str, Argument]:
+        return {"logits": Argument(sample.shape, span=sample.shape[-1])}
 
     def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
         return sample.params["k"], sample.params["renormalize"] == 1
