@@ -31,6 +31,8 @@ class Sample:
     """How the ranks divide into two process groups; the whole world if empty."""
     sequence: str = ""
     """The calls that are made; the mode's own sequence if empty."""
+    calls: int = 0
+    """Stop the sequence after this many calls. Only the shrinker does."""
 
     @cached_property
     def name(self) -> str:
@@ -42,6 +44,7 @@ class Sample:
             "tiled" if self.tiled else "",
             self.split,
             self.sequence,
+            f"first{self.calls}" if self.calls else "",
         ]
         return "-".join(filter(None, parts))
 

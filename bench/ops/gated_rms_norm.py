@@ -53,7 +53,7 @@ class GatedRmsNorm(Op):
 
     def model_shapes(self) -> list[Sample]:
         shapes = [(1024, 64, 4), (16, 8192, 8), (4096, 8192, 1), (4096, 8192, 8), (8192, 4096, 64)]
-        shapes += [(9001, 5120, 1), (12000, 3000, 5)]
+        shapes += [(9001, 5120, 1), (12000, 3000, 5), (7000, 4099, 1)]
         return [Sample((rows, width), {"n_groups": n, "eps": 1e-6}) for rows, width, n in shapes]
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:

@@ -44,7 +44,15 @@ class GroupQuant(Op):
         return {"x": Argument(sample.shape, span=int(sample.params["group_size"]))}
 
     def model_shapes(self) -> list[Sample]:
-        shapes = [(16, 7168), (128, 4096), (4096, 7168), (16384, 8192), (9001, 5120), (20000, 2880)]
+        shapes = [
+            (16, 7168),
+            (128, 4096),
+            (4096, 7168),
+            (16384, 8192),
+            (9001, 5120),
+            (20000, 2880),
+            (8000, 4099),
+        ]
         return [
             Sample(shape, {"group_size": 128 if shape[1] % 128 == 0 else 64}) for shape in shapes
         ]

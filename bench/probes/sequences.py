@@ -77,6 +77,7 @@ def steps(case: Case) -> list[Step]:
             calls = _burst(1100, ranks)
         case other:
             raise ValueError(f"unknown sequence {other!r}")
+    calls = calls[: case.sample.calls or None]
     if case.mode == "eager":
         return calls
     first_of_each_size = {step.extra_rows: step for step in reversed(calls)}.values()

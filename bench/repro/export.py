@@ -16,7 +16,8 @@ import bench
 from bench.cases import Case, Sample
 from bench.departures import Departures
 from bench.ops import OPS
-from bench.probes.payloads import draw_payload
+from bench.ops.contract import Setting
+from bench.probes.payloads import draw_payload, shape_on_rank
 from bench.registry import PROVIDERS
 from bench.repro import aide, tensors
 from bench.runner.judge import Judge, Payload
@@ -72,12 +73,16 @@ def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, 
 def the_call(case: Case) -> str:
     """The call with its arguments, and the adapter's source."""
     op, function = OPS[case.op], PROVIDERS[case.op, case.provider].function
-    arguments = []
-    for name, stacked in draw_payload(case, case.sample, "").items():
-        shape = [*op.arguments(case.sample)[name].shape[:-1], stacked.shape[-1]]
-        view = f", {case.sample.layouts[name]} view" if name in case.sample.layouts else ""
-        arguments.append(f"{name}=<{str(stacked.dtype).removeprefix('torch.')} {shape}{view}>")
-    arguments += [f"{name}={value}" for name, value in case.sample.params.items()]
+    arguments, sample, ranks = [], case.sample, case.group_size
+    shapes = {name: shape_on_rank(each, ranks) for name, each in op.arguments(sample).items()}
+    for name, shape in shapes.items():
+        view = f", {sample.layouts[name]} view" if name in sample.layouts else ""
+        arguments.append(f"{name}=<{op.dtypes.get(name, case.dtype)} {list(shape)}{view}>")
+    scalars = op.scalars(
+        sample, Setting(getattr(torch, case.dtype), shapes[op.tensors[0]][0], 0, ranks)
+    )
+    named = scalars == tuple(sample.params.values())
+    arguments += [f"{k}={v}" for k, v in sample.params.items()] if named else map(str, scalars)
     arguments += [f"group=<{case.group_size} of {case.world_size} ranks>"] * op.distributed
     text = f"{case.op}({', '.join(arguments)})"
     with suppress(OSError, TypeError):  # A partial or a builtin has no source.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-PROBED_SIZES = (1, 2, 3, 4, 7, 8, 9, 12, 16, 24, 32, 33, 64, 128, 129)
+PROBED_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33, 64, 128, 129)
 
 
 def rule_for(fails: Mapping[int, bool]) -> str | None:

@@ -42,10 +42,10 @@ def _plainer(case: Case) -> Iterator[tuple[str, list[Case]]]:
             *(["compile"] if case.mode in ("compile-dynamic", "reduce-overhead") else []),
         ]
         yield f"the mode {case.mode}", [replace(case, mode=mode) for mode in modes]
-    if len(steps(case)) > 1:
-        shorter = [_with(case, sequence=name) for name in ("once", "twice", "again")]
-        shorter = [c for c in shorter if len(steps(c)) < len(steps(case))]
-        yield f"a sequence of {len(steps(case))} calls", shorter
+    if (count := len(steps(case))) > 1:
+        shorter = [_with(case, sequence=name, calls=0) for name in ("once", "twice")]
+        shorter += [_with(case, calls=calls) for calls in _smaller_sizes(count)]
+        yield f"a sequence of {count} calls", [c for c in shorter if len(steps(c)) < count]
     if sample.split:
         yield "a process group that is not the world", [_with(case, split="")]
     if case.world_size > 1:

@@ -40,7 +40,10 @@ def lab(bench, torch_image):
           amd: {{platform: rocm, arch: gfx942, devices: [0, 2]}}
           trn: {{platform: neuron, arch: trn1, devices: 2}}
           nvidia: {{platform: cuda}}
-          upgrade: {{platform: cpu, packages: ["torch==1.0"], wheelhouse: {os.environ["BENCH_WHEELHOUSE"]}}}
+          upgrade:
+            platform: cpu
+            packages: [torch==1.0]
+            wheelhouse: {os.environ["BENCH_WHEELHOUSE"]}
         """,
     )
     return bench

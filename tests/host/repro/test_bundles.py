@@ -4,7 +4,6 @@ import socket
 import statistics
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -91,15 +90,11 @@ def test_a_failure_that_is_gone_gives_no_bundle(bench):
     assert script(next((bench.folder / "bug").iterdir())).returncode == 1
 
 
-def test_a_saved_image_fails_on_an_engine_that_has_nothing_else(
-    bench, torch_image, root, tmp_path_factory
-):
+def test_a_saved_image_fails_on_an_empty_engine(bench, torch_image, root, tmp_path_factory):
     secrets = {"HOST": "hunter2-of-the-host", "TARGET": "hunter3-of-the-target"}
     bench.env["HF_TOKEN"] = secrets["HOST"]
-    bench.write(
-        "matrix.yaml",
-        f"targets: {{cpu: {{platform: cpu, base: '{torch_image}', env: {{LICENCE: {secrets['TARGET']}}}}}}}",
-    )
+    target = f"platform: cpu, base: '{torch_image}', env: {{LICENCE: {secrets['TARGET']}}}"
+    bench.write("matrix.yaml", f"targets: {{cpu: {{{target}}}}}")
     plugin = bench.plugin(
         FAULTY.format(when="True", act="raise ValueError(os.environ.get('LICENCE'))")
     )
@@ -200,10 +195,8 @@ def test_every_planted_fault_gives_a_bundle_that_reproduces(bench):
                     ).groups()
                 ]
             )
-        print(time.strftime("%X"), case, made.text, flush=True)
+        print(made.text, flush=True)
     before, after, seconds = (statistics.median(column) for column in zip(*sizes, strict=True))
     small = sum(row[1] <= 256 for row in sizes)
-    print(
-        f"{len(sizes)} bundles; medians: {before} to {after} elements in {seconds} s; {small} within 256"
-    )
+    print(f"{len(sizes)} bundles, {small} small; medians {before} to {after} in {seconds} s")
     assert not lost
