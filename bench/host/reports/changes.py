@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.host.reports.slowdowns import slowdowns
+from bench.host.reports.slowdowns import FLOOR, ceiling_ratio, slowdowns
 from bench.host.reports.text import by_cause, headline
 from bench.host.runs import TargetRun
 from bench.results import Result
@@ -96,6 +96,9 @@ def _compare_target(old: TargetRun, new: TargetRun, changes: Changes) -> None:
     changes.lost_coverage += _lost(before, after, old, new)
     if old.hardware == new.hardware:
         changes.slowdowns += [_slowdown(name, *pair, noise) for pair, noise in slowdowns(timed)]
+        moved = max((ceiling_ratio(pair) - 1 for pair in timed), key=abs, default=0.0)
+        if abs(moved) > FLOOR:
+            changes.environment.append(Change(name, f"the device's ceiling moved by {moved:+.0%}"))
     elif timed:
         changes.environment.append(Change(name, "speeds are not compared across devices"))
     if old.hardware and new.hardware:
@@ -106,8 +109,6 @@ def _slowdown(target: str, then: Result, now: Result, noise: float) -> Change:
     old, new = then.speed, now.speed
     text = f"{new['us'] / old['us'] - 1:.0%} slower, {old['us']:g} -> {new['us']:g} us"
     text += f" (noise {noise:.0%})"
-    if new.get("ceiling", 0) * (1 + noise) < old.get("ceiling", 0):
-        text += f"; the device's own ceiling fell by {1 - new['ceiling'] / old['ceiling']:.0%}"
     return Change(target, text, [now.id], regression=True)
 
 

@@ -10,6 +10,7 @@ from bench.results import Result
 FLOOR = 0.10
 """A smaller change is never reported."""
 SIGMAS = 4
+NEARLY_ALL = 0.75
 FEWEST_OF_A_KERNEL = 3
 FEWEST_IN_ALL = 6
 """Fewer timed cases than these say nothing about the scatter."""
@@ -39,11 +40,21 @@ def _scatter(pairs: Sequence[Pair]) -> float:
     return 1.4826 * statistics.median(residuals) if len(residuals) >= FEWEST_IN_ALL else 0.0
 
 
+def ceiling_ratio(pair: Pair) -> float:
+    """New over old. The ceiling is the same work every night, so it shows what the device did."""
+    old, new = (result.speed.get("ceiling") for result in pair)
+    return new / old if old and new else 1.0
+
+
 def slowdowns(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, float]]:
     """Each case that is slower beyond the noise, with that noise as a share of its time."""
-    between_nights = math.expm1(SIGMAS * _scatter(pairs))
-    for before, after in pairs:
-        within_nights = before.speed.get("spread", 0) + after.speed.get("spread", 0)
-        noise = max(FLOOR, between_nights, within_nights)
-        if after.speed["us"] > before.speed["us"] * (1 + noise):
-            yield (before, after), noise
+    between_nights = max(FLOOR, math.expm1(SIGMAS * _scatter(pairs)))
+    noises = [max(between_nights, sum(r.speed.get("spread", 0) for r in pair)) for pair in pairs]
+    slower = [(p, n) for p, n in zip(pairs, noises, strict=True) if _log_ratio(p) > math.log1p(n)]
+    # A ceiling that moves is noise, unless it fell and took nearly every case with it.
+    throttled = len(slower) >= max(FEWEST_IN_ALL, NEARLY_ALL * len(pairs))
+    for pair, noise in slower:
+        ratio = ceiling_ratio(pair)
+        drift = 1.0 if throttled and ratio < 1 else max(ratio, 1 / ratio)
+        if _log_ratio(pair) > math.log(drift):
+            yield pair, max(noise, drift - 1)

@@ -49,7 +49,7 @@ def test_three_planted_changes_give_exactly_those_three(bench):
         ("lost coverage", "3"),
         ("slowdowns", "1"),
     ]
-    assert "    all_reduce/mine/float32/eager/tp1/8-normal\n" in changed.text
+    assert "    all_reduce/mine/float32/eager/tp1/8-exact\n" in changed.text
     assert "local: other: no longer run" in changed.text
     assert changed.text.splitlines()[-2].strip() == slow
 
@@ -126,3 +126,16 @@ def test_a_noisy_device_raises_its_own_bar(result):
     pairs = [tuple(result(speed={"us": us, "spread": 0.02}) for us in pair) for pair in times]
     assert sum(new > 1.3 * old for old, new in times) > 10
     assert list(slowdowns(pairs)) == []
+
+
+@pytest.mark.parametrize(
+    ("ceiling", "slower", "reported"), [(100, 2, 2), (70, 2, 0), (200, 2, 0), (70, 8, 8)]
+)
+def test_a_moving_ceiling_is_noise_unless_the_whole_device_slowed(
+    result, ceiling, slower, reported
+):
+    def timed(number, us, ceiling):
+        return result(provider=f"p{number}", speed={"us": us, "ceiling": ceiling})
+
+    pairs = [(timed(n, 100, 100), timed(n, 140 if n < slower else 100, ceiling)) for n in range(8)]
+    assert len(list(slowdowns(pairs))) == reported
