@@ -22,11 +22,15 @@ def by_target(runs: Iterable[TargetRun]) -> list[list[TargetRun]]:
     return list(groups.values())
 
 
+def _number(part: TargetRun) -> int:
+    return int((part.environment.get("shard") or {}).get("number", 1))
+
+
 def join(parts: Sequence[TargetRun]) -> TargetRun:
     """One run, whose problems name any shard that is missing or does not fit."""
     if not parts[0].environment.get("shard"):
         return parts[0]
-    parts = sorted(parts, key=lambda part: part.environment["shard"]["number"])
+    parts = sorted(parts, key=_number)
     lead = next((part for part in parts if part.planned), parts[0])
     _check_alike(parts)
     count = lead.environment["shard"]["count"]
@@ -75,10 +79,11 @@ def copy_joined(groups: Sequence[Sequence[TargetRun]], out: Path) -> list[Target
         if (out / name).exists():
             raise UsageError(f"{out / name} exists, and is never overwritten; use another --out")
         runs[number] = replace(
-            run, folder=out / name, environment=run.environment | {"target": name}
+            run, folder=out / name, environment=run.environment | {"target": name, "merged": True}
         )
     for run, parts in zip(runs, groups, strict=True):
-        for part in parts:
+        # The first shard goes last, since its request is the one that names the external suites.
+        for part in sorted(parts, key=_number, reverse=True):
             shutil.copytree(part.folder, run.folder, ignore=_COPIED, dirs_exist_ok=True)
         for result in run.everything:
             result.target = run.target

@@ -54,6 +54,10 @@ class Choice:
         return [run for run in runs if run.target in (self.names or present)]
 
     def _rest(self, run: TargetRun) -> Request:
+        if run.environment.get("merged"):
+            raise UsageError(
+                f"--resume: {run.folder} is a merged copy; resume the runs it came from"
+            )
         before = stored_request(run.folder, self.overrides)
         now = stored_request(run.folder, self.overrides, **self.selection)
         if _identity(before) != _identity(now):
@@ -69,21 +73,26 @@ class Choice:
         if len(runs) == 1 and self.names:  # On any target, to tell a bad card from a bad stack.
             pairs = [(runs[0], name) for name in dict.fromkeys(self.names)]
         else:
-            pairs = [(run, run.target) for run in self._named(runs)]
+            pairs = [(run, run.target.partition("+")[0]) for run in self._named(runs)]
         requests = [self._red(run, name) for run, name in pairs if run.exit_code()]
         if not requests:
             raise UsageError(f"--failed-from: nothing was red in {folder}")
+        if len({request.name for request in requests}) < len(requests):
+            raise UsageError("--failed-from: a target was red on two machines; name one's folder")
         return requests
 
     def _red(self, run: TargetRun, name: str) -> Request:
         """Cases and suites that never reported are red too."""
-        request = stored_request(run.folder, self.overrides, name, **self.selection)
+        joined = "shards" in run.environment
+        selection = self.selection | ({"shard": ""} if joined else {})
+        request = stored_request(run.folder, self.overrides, name, **selection)
         cases = {result.id for result in run.results if result.red}
         cases |= {case_id for case_id, _ in run.unreported()}
         suites = {result.provider for result in run.external if result.red}
         suites |= {*run.unreported_suites()}
         # A problem that no case explains, such as a required provider's absence, needs them all.
-        if run.problems() and not (run.unreported() or (run.planned and run.unreported_suites())):
+        explained = run.unreported() or (run.planned and run.unreported_suites())
+        if run.problems() and (joined or not explained):
             return request
         return replace(
             request,

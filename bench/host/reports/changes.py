@@ -47,7 +47,7 @@ def compare(old: Sequence[TargetRun], new: Sequence[TargetRun]) -> Changes:
     for run in new:
         before = earlier.pop(run.target, None)
         if before is None:
-            changes.environment.append(Change(run.target, "a new target"))
+            changes.environment.append(Change(run.target, "no earlier result to compare with"))
         _compare_target(before or TargetRun.absent(run.folder), run, changes)
     for name, run in earlier.items():
         cases = [result.id for result in _by_case(run).values() if result.ran]

@@ -51,13 +51,13 @@ def left_out(runs: Sequence[TargetRun]) -> dict[tuple[str, str], list[str]]:
 
 
 def worst_errors(results: Sequence[Result]) -> dict[tuple[str, str], dict[str, Result]]:
-    """By op and provider, then dtype: the case whose error is the largest share of its bound."""
+    """By op and provider, then dtype: the passed case that came closest to its bound."""
     worst: defaultdict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
     for result in results:
-        if result.error_share is not None:
+        if result.status == "passed" and result.error_share is not None:
             row = worst[result.op, result.provider]
             held = row.setdefault(result.dtype, result)
-            if math.isnan(result.error_share) or result.error_share > (held.error_share or 0):
+            if result.error_share > (held.error_share or 0):
                 row[result.dtype] = result
     return dict(sorted(worst.items()))
 

@@ -99,6 +99,10 @@ def test_shards_merge_into_the_whole_and_a_missing_one_is_red(lab, bench, check_
     alone = bench("report", shards[0].out, out=shards[0].out)
     assert (alone.code, alone.junit_errors()) == (3, ["shard 2/2 never reported"])
 
+    assert bench("report", shards[0].out, "--out", "half").code == 3
+    assert "is a merged copy" in bench("run", "--resume", "--out", "half").text
+    assert set(whole) <= set(bench("plan", "--failed-from", "half").text.splitlines())
+
 
 def test_a_retry_marks_a_flake_and_leaves_it_red(bench):
     plugin = bench.plugin(
