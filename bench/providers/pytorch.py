@@ -67,11 +67,12 @@ def group_quant(*_: object) -> Callable[[Tensor, int], tuple[Tensor, Tensor]]:
 
     def quantise(x: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
         width = x.shape[-1]
-        padded = torch.nn.functional.pad(x.float(), (0, -width % group_size))
-        groups = padded.reshape(*x.shape[:-1], -(-width // group_size), group_size)
+        padded = torch.nn.functional.pad(x, (0, -width % group_size)) if width % group_size else x
+        groups = padded.reshape(*x.shape[:-1], -(-width // group_size), group_size).float()
         scales = groups.abs().amax(-1).clamp_min(1e-10) / largest
-        codes = (groups / scales.unsqueeze(-1)).clamp_(-largest, largest)
-        return codes.flatten(-2)[..., :width].to(fp8), scales
+        # Cast before flattening, so that Inductor can fuse it all into one kernel.
+        codes = (groups / scales.unsqueeze(-1)).clamp_(-largest, largest).to(fp8).flatten(-2)
+        return codes[..., :width] if width % group_size else codes, scales
 
     return quantise
 
@@ -109,6 +110,6 @@ def gated_rms_norm(
         if pieces.straddle:
             squares = pieces.group_sums(squares)
         h = h * torch.rsqrt(squares / pieces.span + eps).unsqueeze(-1)
-        return h.flatten(-2).mul_(weight).to(x.dtype)
+        return h.mul_(weight.reshape(h.shape[-2:])).to(x.dtype).flatten(-2)
 
     return normalise
