@@ -39,8 +39,8 @@ def _k_tail_dropped(a: Tensor, b: Tensor) -> Tensor:
 
 QUANT, NORM = "group_quant", "gated_rms_norm"
 for _op in (QUANT, NORM, "all_reduce"):
-    fault(3, _op, "row_offset", before(_op, offsets_wrap), "far")
-fault(3, NORM, "gate_offset", before(NORM, offsets_wrap, 1), "far")
+    fault(3, _op, "row_offset", before(_op, offsets_wrap), "tp.*far")
+fault(3, NORM, "gate_offset", before(NORM, offsets_wrap, 1), "tp.*far")
 
 fault(4, QUANT, "empty_launch", _no_empty_launch, "/0x", "exception")
 fault(
