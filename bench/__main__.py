@@ -1,5 +1,3 @@
-from bench.host.cli import app, main
-from bench.host.repro.cli import app as repro
+from bench.host.cli import main
 
-app.add_typer(repro)
 main()

@@ -4,6 +4,7 @@ usage: python benchmarks/kernels.py OUT
 """
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +35,7 @@ print("| Op | Input |", " | ".join(COLUMNS), "| Of copy | Over best peer |")
 print("|---" * (len(COLUMNS) + 4) + "|")
 for (op, name), row in speeds.items():
     *peers, ours = (row.get(key, {}).get("us") for key in COLUMNS.values())
-    times = " | ".join(f"{time:.3g}" if time else "-" for time in (*peers, ours))
+    times = " | ".join(f"{float(f'{time:.3g}'):g}" if time else "-" for time in (*peers, ours))
     share, gain = row[COLUMNS["portable"]]["share"], min(filter(None, peers)) / ours
-    label = " ".join(part for part in name.split("-") if part[0].isdigit() or "group" in part)
+    label = " ".join(part for part in name.split("-") if re.match(r"\d+x|.*group", part))
     print(f"| `{op}` | {label} | {times} | {share:.0%} | {gain:.2f}x |")

@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 
 import bench
 from bench.errors import BenchError, Exit
+from bench.host.repro.cli import app as repro_commands
 from bench.signals import interrupt_once
 
 if TYPE_CHECKING:
@@ -269,6 +270,9 @@ def _schema() -> None:
     from bench.host.matrix import json_schema
 
     print(json.dumps(json_schema(), indent=2))
+
+
+app.add_typer(repro_commands)
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ def hold_folder(folder: Path) -> Iterator[None]:
 def hold_remote_devices(target: Target, say: Callable[[str], None]) -> Iterator[list[int]]:
     """We cannot see that host's devices, so a count means the first ones."""
     from bench.host.hardware import VENDORS
-    from bench.host.hardware.leases import _try_lock
+    from bench.host.hardware.leases import try_lock
 
     wanted = range(target.devices) if isinstance(target.devices, int) else target.devices
     numbers = list(wanted) if target.platform in VENDORS else []
@@ -43,7 +43,7 @@ def hold_remote_devices(target: Target, say: Callable[[str], None]) -> Iterator[
             device = replace(device, handle=f"{host}-{target.platform}{number}")
             for attempt in itertools.count():
                 with ExitStack() as trial:
-                    if _try_lock(device, trial):
+                    if try_lock(device, trial):
                         held.push(trial.pop_all())
                         break
                 if not attempt:

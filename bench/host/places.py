@@ -152,12 +152,13 @@ def place_of(
     mounts: Sequence[Path] = (),
     image: str | None = None,
     shared: Path = Path(),
+    with_devices: bool = True,
 ) -> Iterator[Place]:
     """Hold the target's devices, and build its image unless `image` names one.
 
     `shared` is a folder that Slurm's nodes see too.
     """
-    from bench.host.hardware import VENDORS
+    from bench.host.hardware import VENDORS, Passthrough
     from bench.host.hardware.leases import lease, passthrough_of, usual_passthrough
 
     if mounts and (target.engine or not (target.containerised or target.python)):
@@ -181,7 +182,9 @@ def place_of(
         from bench.host.images import ensure_image
         from bench.host.locks import hold_remote_devices
 
-        if target.engine:
+        if not with_devices:
+            devices, passthrough = [], Passthrough()
+        elif target.engine:
             numbers = stack.enter_context(hold_remote_devices(target, say))
             devices = [VENDORS[target.platform].example(n, target.arch) for n in numbers]
             passthrough = usual_passthrough(target.model_copy(update={"devices": numbers}))

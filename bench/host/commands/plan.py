@@ -2,12 +2,13 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bench import registry
-from bench.errors import Exit, InfrastructureError
+from bench.errors import BenchError, Exit, InfrastructureError
 from bench.host.events import job_events
-from bench.host.places import OnHost
+from bench.host.places import OnHost, place_of
 from bench.host.reports.text import counted
 from bench.host.request import Request
 from bench.suites import preview
@@ -39,7 +40,17 @@ def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
         return [case.id for case in planned.cases], planned.left_out
     # Plug-ins import torch, and `local` depends on what torch finds.
     interpreter = (target and target.python) or request.overrides.python or sys.executable
-    event, *_ = job_events(OnHost(str(interpreter)), replace(request.job, plan_only=True))
+    job = replace(request.job, plan_only=True)
+    try:
+        event, *_ = job_events(OnHost(str(interpreter)), job)
+    except BenchError as error:
+        if not (target and target.containerised):
+            raise
+        # The plug-in may need the image's libraries. Planning needs none of its devices.
+        print(f"# planning in the image, since on this host: {error}", file=sys.stderr)
+        say = partial(print, "#", file=sys.stderr)
+        with place_of(target, say, request.overrides.mounts, with_devices=False) as place:
+            event, *_ = job_events(place, job)
     return event["cases"], event["left_out"]
 
 

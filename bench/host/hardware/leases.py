@@ -26,7 +26,7 @@ def lease(target: Target, say: Callable[[str], None]) -> Iterator[list[Device]]:
     for attempt in range(1 << 62):
         for devices in options:
             with ExitStack() as held:
-                if all(_try_lock(device, held) for device in devices):
+                if all(try_lock(device, held) for device in devices):
                     yield devices
                     return
         if not attempt:
@@ -34,7 +34,7 @@ def lease(target: Target, say: Callable[[str], None]) -> Iterator[list[Device]]:
         time.sleep(0.5)
 
 
-def _try_lock(device: Device, held: ExitStack) -> bool:
+def try_lock(device: Device, held: ExitStack) -> bool:
     path = LOCKS / f"accel-bench-{Path(device.handle).name}.lock"
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
