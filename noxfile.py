@@ -15,6 +15,7 @@
 """One session for each target of the matrix. Arguments after `--` go to `bench run`."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -56,7 +57,9 @@ def local(session: nox.Session) -> None:
     """Run on this machine, without Docker."""
     # A vendor's torch that is already here sees devices that the one from the index would not.
     probe = "import sys, torch; assert torch.__version__ >= '2.9'; print(sys.executable)"
-    found = subprocess.run(["python3", "-c", probe], capture_output=True, text=True, check=False)
+    folders = [folder for folder in os.get_exec_path() if ".nox" not in Path(folder).parts]
+    python = shutil.which("python3", path=os.pathsep.join(folders)) or "python3"
+    found = subprocess.run([python, "-c", probe], capture_output=True, text=True, check=False)
     if found.returncode == 0:
         bench(session, "run", "--python", found.stdout.splitlines()[-1])
     else:

@@ -58,7 +58,8 @@ class Document:
         except RecursionError:
             raise UsageError(f"{path}: nested more than {MAX_DEPTH} deep") from None
         except yaml.MarkedYAMLError as error:
-            raise UsageError(_syntax_message(path, error)) from error
+            hint = "; the file has a no-break space" * ("\u00a0".encode() in text)
+            raise UsageError(_syntax_message(path, error) + hint) from error
         except yaml.reader.ReaderError as error:
             line = text[: error.position].count(b"\n") + 1
             raise UsageError(

@@ -71,6 +71,7 @@ def test_env_values_stay_as_typed(load, value):
         ("devices: 2", "world_sizes: [4]", r":9: .*4 ranks need"),
         ("devices: 2", "require: [vlm]", r":9: .*did you mean 'vllm'"),
         ("devices: 2", "packages: ['--index-url x']", r":9: .*not a pip requirement"),
+        ("arch: ", "arch:\u00a0", r":\d: .*no-break space"),
         ("    devices", "\tdevices", r":9: found a tab"),
         ("    base: vendor/image:1\n", "", r":5: .*'base' is missing"),
         ("vendor/image:1", '"a\\nRUN rm"', r":8: .*not an image reference"),
