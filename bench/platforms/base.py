@@ -139,9 +139,13 @@ class Platform(ABC):
 _current: Platform
 
 
-def enter(platform: Platform, seat: Seat) -> None:
+def make_current(platform: Platform) -> None:
     global _current
     _current = platform
+
+
+def enter(platform: Platform, seat: Seat) -> None:
+    make_current(platform)
     platform.shares_device = (
         platform.can_share_devices and seat.world_size > platform.hardware.devices
     )
@@ -150,5 +154,5 @@ def enter(platform: Platform, seat: Seat) -> None:
 
 
 def current() -> Platform:
-    """The platform of this rank."""
+    """The platform of this rank, or of the scout."""
     return _current

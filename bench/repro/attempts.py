@@ -12,13 +12,12 @@ from bench.cases import Case
 from bench.errors import InfrastructureError
 from bench.job import Job
 from bench.registry import PROVIDERS
-from bench.repro import aide
-from bench.repro.aide import Aide
 from bench.results import Result
 from bench.runner.batches import Crew
 from bench.runner.lane import DEFAULT_TIMEOUT
 from bench.runner.rank import Draw
 from bench.runner.ranks import Ranks, Site
+from bench.runner.scout import Scout
 from bench.runner.verdicts import Verdict, merge, to_result
 
 Run = tuple[Case, int]
@@ -33,8 +32,15 @@ def signature(kind: str, message: str) -> str:
     return f"{kind} {detail[1]}" if detail else kind
 
 
+def _load(plugins: Sequence[str]) -> platforms.Hardware:
+    platform = platforms.current()
+    platform.hardware = platform.inspect()
+    registry.load(plugins)
+    return platform.hardware
+
+
 def _obstacle_and_crew(case: Case) -> tuple[str | None, Crew, bool]:
-    platform, provider = aide.platform(), PROVIDERS.get((case.op, case.provider))
+    platform, provider = platforms.current(), PROVIDERS.get((case.op, case.provider))
     if provider is None:
         raise InfrastructureError(f"no plug-in registers {case.provider} for {case.op}")
     obstacle = provider.foreign_to(platform.name) or platform.cannot_run(case, provider)
@@ -44,17 +50,17 @@ def _obstacle_and_crew(case: Case) -> tuple[str | None, Crew, bool]:
 
 
 class Attempts:
-    def __init__(self, site: Site, helper: Aide) -> None:
-        self.site, self.aide = site, helper
+    def __init__(self, site: Site, scout: Scout) -> None:
+        self.site, self.scout = site, scout
         self._ranks: Ranks | None = None
 
     def starts_slowly(self, case: Case) -> bool:
-        return self.site.platform.name != "cpu" or self.aide.ask(_obstacle_and_crew, case)[2]
+        return self.site.platform.name != "cpu" or self.scout.ask(_obstacle_and_crew, case)[2]
 
     def run(self, runs: Sequence[Run], fresh: bool = True, hang_seconds: float = 0) -> Result:
         """`hang_seconds` shortens the deadlines, that of a first call too."""
         case, seed = runs[-1]
-        obstacle, crew, _ = self.aide.ask(_obstacle_and_crew, case)
+        obstacle, crew, _ = self.scout.ask(_obstacle_and_crew, case)
         if obstacle:
             return to_result(case, seed, Verdict("skipped", "platform", obstacle))
         if fresh or not self._ranks or self._ranks.crew != crew:
@@ -90,5 +96,7 @@ def attempts(job: Job, draw: Draw | None = None) -> Iterator[Attempts]:
     with tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch:
         site = Site(job, platforms.named(job.platform), Path(scratch))
         site = replace(site, draw=draw) if draw else site
-        with closing(Aide(site)) as helper, closing(Attempts(site, helper)) as session:
-            yield session
+        with closing(Scout(job, site.platform, site.folder)) as scout:
+            site.platform.hardware = scout.ask(_load, job.plugins)
+            with closing(Attempts(site, scout)) as session:
+                yield session

@@ -1,4 +1,4 @@
-"""The parts of a bundle that need torch or the plug-ins. These functions run in the aide."""
+"""The parts of a bundle that need torch or the plug-ins. These functions run in the scout."""
 
 import hashlib
 import inspect
@@ -17,9 +17,10 @@ from bench.cases import Case, Sample
 from bench.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
+from bench.platforms import current
 from bench.probes.payloads import draw_payload, shape_on_rank
 from bench.registry import PROVIDERS
-from bench.repro import aide, tensors
+from bench.repro import tensors
 from bench.runner.judge import Judge, Payload
 from bench.runner.rank import Draw
 
@@ -43,7 +44,7 @@ def noting(folder: Path) -> Draw:
 
 
 def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, bytes]:
-    departures = Departures.of({**aide.platform().hardware.departures, **declared})
+    departures = Departures.of({**current().hardware.departures, **declared})
     inputs: dict[str, torch.Tensor] = {}
     expected = {}
     for case, sample, stream in (pickle.loads(n.read_bytes()) for n in sorted(notes.iterdir())):

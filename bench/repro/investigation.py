@@ -9,7 +9,8 @@ from pathlib import Path
 
 from bench.cases import Case
 from bench.job import Job
-from bench.repro import aide, export
+from bench.platforms import current
+from bench.repro import export
 from bench.repro.attempts import Attempts, Run, attempts, signature
 from bench.repro.order import Order, tries_needed
 from bench.repro.shrink import Shrinker, elements, fit
@@ -24,7 +25,7 @@ CHUNK_BYTES = 1 << 19
 
 
 def _look_up(job: Job) -> dict[str, Case]:
-    plan = make_plan(job, aide.platform().hardware.devices, lambda _: None)
+    plan = make_plan(job, current().hardware.devices, lambda _: None)
     return {case.id: case for case in plan.cases}
 
 
@@ -53,7 +54,7 @@ class Suspect:
 
 def investigate(job: Job, order: Order, events: Events) -> None:
     with attempts(job) as session:
-        cases = session.aide.ask(_look_up, replace(job, cases=[name for name, _ in order.runs]))
+        cases = session.scout.ask(_look_up, replace(job, cases=[name for name, _ in order.runs]))
         *earlier, last = [(cases[name], seed) for name, seed in order.runs]
         suspect = Suspect(session, order, last[0])
         related = [
@@ -100,7 +101,7 @@ def _shrink_and_export(
         return outcome
 
     began, original = time.monotonic(), suspect.last_red
-    shrinker = Shrinker(runs, fails, lambda case: session.aide.ask(fit, case), seconds)
+    shrinker = Shrinker(runs, fails, lambda case: session.scout.ask(fit, case), seconds)
     shrinker.shrink()
     needs = shrinker.needs()
     took = time.monotonic() - began
@@ -114,7 +115,7 @@ def _shrink_and_export(
             break
         needs = []
     assert original
-    exported = session.aide.ask(export.files, notes, runs[-1][0], original.departures)
+    exported = session.scout.ask(export.files, notes, runs[-1][0], original.departures)
     for name, content in exported.items():
         for start in range(0, len(content) or 1, CHUNK_BYTES):
             chunk = base64.b64encode(content[start : start + CHUNK_BYTES]).decode()
@@ -127,8 +128,8 @@ def _shrink_and_export(
         failed=rate[0],
         tried=rate[1],
         needs=needs,
-        call=session.aide.ask(export.the_call, runs[-1][0]),
-        elements=[session.aide.ask(elements, v[-1][0]) for v in (shrinker.trail[0], runs)],
+        call=session.scout.ask(export.the_call, runs[-1][0]),
+        elements=[session.scout.ask(elements, v[-1][0]) for v in (shrinker.trail[0], runs)],
         seconds=round(took, 1),
         out_of_time=shrinker.out_of_time,
     )

@@ -5,6 +5,7 @@ import importlib
 import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from bench.runner.events import Events
 from bench.runner.lane import Lane
 from bench.runner.processes import FORK
 from bench.runner.ranks import Site
-from bench.runner.scout import scout
+from bench.runner.scout import Scout
+from bench.runner.survey import survey
 from bench.runner.verdicts import Verdict, to_result
 
 
@@ -26,20 +28,21 @@ def supervise(job: Job, events: Events) -> Exit:
     registry.load()
     platform = platforms.named(job.platform)
     with tempfile.TemporaryDirectory(prefix="accel-bench-", ignore_cleanup_errors=True) as scratch:
-        survey = scout(job, platform, Path(scratch))
-        plan, platform.hardware = survey.plan, survey.hardware
+        with closing(Scout(job, platform, Path(scratch))) as scout:
+            found = scout.ask(survey, job)
+        plan, platform.hardware = found.plan, found.hardware
         events.send(
             "plan",
             cases=[case.id for case in plan.cases],
             left_out=plan.left_out,
             required=plan.required,
-            hardware=asdict(survey.hardware),
+            hardware=asdict(found.hardware),
         )
         if job.plan_only:
             events.send("finished")
             return Exit.GREEN
         events.send("environment", **environment.describe())
-        for case, reason in survey.skips:
+        for case, reason in found.skips:
             for seed in job.seeds:
                 skipped = to_result(case, seed, Verdict("skipped", "platform", reason))
                 events.send("result", **skipped.to_json())
@@ -51,8 +54,8 @@ def supervise(job: Job, events: Events) -> Exit:
         timed = any(case.sample.sequence == "timed" for case in plan.cases)
         lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
         code = max(
-            _run_lanes(site, events, [b for b in survey.batches if not b.fills_memory], lanes),
-            _run_lanes(site, events, [b for b in survey.batches if b.fills_memory], 1),
+            _run_lanes(site, events, [b for b in found.batches if not b.fills_memory], lanes),
+            _run_lanes(site, events, [b for b in found.batches if b.fills_memory], 1),
         )
     events.send("finished")
     return code
