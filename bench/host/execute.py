@@ -13,10 +13,9 @@ from typing import Any
 from bench.errors import InfrastructureError, UsageError
 from bench.host.claims import secrets_of
 from bench.host.events import job_events
-from bench.host.locks import hold_folder
 from bench.host.places import Place
 from bench.host.request import Request
-from bench.host.runs import TargetRun, as_lines
+from bench.host.runs import TargetRun, as_lines, hold_folder
 from bench.host.terminal import Terminal
 from bench.privacy import redact
 from bench.results import Result

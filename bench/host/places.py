@@ -159,7 +159,7 @@ def place_of(
     `shared` is a folder that Slurm's nodes see too.
     """
     from bench.host.hardware import VENDORS, Passthrough
-    from bench.host.hardware.leases import lease, passthrough_of, usual_passthrough
+    from bench.host.hardware.leases import lease, passthrough_of
 
     if mounts and (target.engine or not (target.containerised or target.python)):
         raise UsageError("--mount needs a target that runs on this host")
@@ -180,17 +180,9 @@ def place_of(
         from bench.host.container import Container
         from bench.host.engine import engine, remove_leftovers
         from bench.host.images import ensure_image
-        from bench.host.locks import hold_remote_devices
 
-        if not with_devices:
-            devices, passthrough = [], Passthrough()
-        elif target.engine:
-            numbers = stack.enter_context(hold_remote_devices(target, say))
-            devices = [VENDORS[target.platform].example(n, target.arch) for n in numbers]
-            passthrough = usual_passthrough(target.model_copy(update={"devices": numbers}))
-        else:
-            devices = stack.enter_context(lease(target, say))
-            passthrough = passthrough_of(target, devices)
+        devices = stack.enter_context(lease(target, say)) if with_devices else []
+        passthrough = passthrough_of(target, devices) if devices else Passthrough()
         client = stack.enter_context(engine(target.engine))
         if count := remove_leftovers(client):
             say(f"removed {count} container(s) of runs that were killed")

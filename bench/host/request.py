@@ -57,6 +57,12 @@ class Request:
     """The target's external suites to run after the cases."""
 
     @property
+    def interpreter(self) -> Path:
+        """For what runs outside a container."""
+        own = self.target.python if self.target else self.overrides.python
+        return own or Path(sys.executable)
+
+    @property
     def retries(self) -> int:
         given = self.overrides.retries
         return given if given is not None else self.target.retries if self.target else 0
@@ -82,14 +88,12 @@ class Request:
         return replace(self, external=offered if wanted else ())
 
     @contextmanager
-    def place(
-        self, say: Callable[[str], None], image: str | None = None, shared: Path = Path()
-    ) -> Iterator[Place]:
+    def place(self, say: Callable[[str], None], shared: Path = Path()) -> Iterator[Place]:
         if self.target:
-            with place_of(self.target, say, self.overrides.mounts, image, shared) as place:
+            with place_of(self.target, say, self.overrides.mounts, shared=shared) as place:
                 yield place
         else:
-            yield OnHost(str(self.overrides.python or sys.executable), mounts=self.overrides.mounts)
+            yield OnHost(str(self.interpreter), mounts=self.overrides.mounts)
 
     @property
     def command(self) -> list[str]:

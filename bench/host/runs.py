@@ -1,9 +1,12 @@
 """A target's folder in a run: what is stored there, and what it adds up to."""
 
+import fcntl
+import itertools
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,7 +35,7 @@ def new_run_folder(parent: Path) -> Path:
     """A dated folder that no other run has."""
     parent.mkdir(parents=True, exist_ok=True)
     stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H-%M-%SZ")
-    for number in range(1, 1 << 20):
+    for number in itertools.count(1):
         folder = parent / (stamp if number == 1 else f"{stamp}-{number}")
         try:
             folder.mkdir()
@@ -40,6 +43,17 @@ def new_run_folder(parent: Path) -> Path:
             continue
         break
     return folder
+
+
+@contextmanager
+def hold_folder(folder: Path) -> Iterator[None]:
+    """The lock dies with its process."""
+    with (folder / ".lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another process is still writing {folder}") from None
+        yield
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -39,10 +39,9 @@ def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
         planned = preview(request.job)
         return [case.id for case in planned.cases], planned.left_out
     # Plug-ins import torch, and `local` depends on what torch finds.
-    interpreter = (target and target.python) or request.overrides.python or sys.executable
     job = replace(request.job, plan_only=True)
     try:
-        event, *_ = job_events(OnHost(str(interpreter)), job)
+        event, *_ = job_events(OnHost(str(request.interpreter)), job)
     except BenchError as error:
         if not (target and target.containerised):
             raise
@@ -57,15 +56,12 @@ def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
 def _docker_run(request: Request) -> str:
     from bench.host.container import Container
     from bench.host.engine import engine
-    from bench.host.hardware.leases import likely_passthrough, usual_passthrough
+    from bench.host.hardware.leases import likely_passthrough
     from bench.host.images import find, image_tag
 
     target = request.target
     assert target
-    if target.engine or target.slurm:
-        passthrough, problem = usual_passthrough(target), "the devices are on another host"
-    else:
-        passthrough, problem = likely_passthrough(target)
+    passthrough, problem = likely_passthrough(target)
     notes = [f"# these are the usual device names, since {problem}"] if problem else []
     try:
         with engine(target.engine) as client:

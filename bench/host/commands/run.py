@@ -11,10 +11,16 @@ from pathlib import Path
 from bench.errors import Exit, UsageError
 from bench.host.claims import check_unused, claim, prepare, store_request
 from bench.host.execute import Execution
-from bench.host.locks import hold_folder
 from bench.host.reports.publish import publish
 from bench.host.request import Request
-from bench.host.runs import TargetRun, load_runs, new_run_folder, runs_folder, write_atomically
+from bench.host.runs import (
+    TargetRun,
+    hold_folder,
+    load_runs,
+    new_run_folder,
+    runs_folder,
+    write_atomically,
+)
 from bench.host.terminal import Terminal, print_error
 
 NIGHT = "8h"
@@ -63,8 +69,9 @@ def run(
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
     if not runs:
-        with suppress(OSError):
-            folder.rmdir() if out is None else None
+        if out is None:
+            with suppress(OSError):
+                folder.rmdir()
         return code
     return max(code, publish(folder, list(runs.values()), terminal, earlier))
 

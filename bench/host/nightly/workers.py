@@ -42,9 +42,11 @@ class LocalWorker:
 
     def ending(self) -> str | None:
         code = self._process.exitcode
-        if code is not None and code < 0:
+        if code is None:
+            return None
+        if code < 0:
             return f"its process was killed by {signal.Signals(-code).name}"
-        return f"its process exited with code {code}" if code else None if code is None else ""
+        return f"its process exited with code {code}" if code else ""
 
     def stop(self) -> str:
         self._process.terminate()

@@ -58,7 +58,6 @@ def _problem(run: TargetRun, dtype: str, number: int, text: str) -> TestCase:
 def _document(name: str, cases: Iterable[TestCase]) -> str:
     suite, root = TestSuite(name), JUnitXml()
     suite.add_testcases(list(cases))
-    root.append(
-        suite
-    )  # `add_testsuite` would give the root a `skipped` count, which the schema bars.
+    # `add_testsuite` would give the root a `skipped` count, which the schema bars.
+    root.append(suite)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + bytes(root.tostring()).decode() + "\n"

@@ -27,7 +27,7 @@ def _repro(
     image: Annotated[bool, Option(help="Build the bundle's image.")] = True,
     save: Annotated[bool, Option("--save", help="Save the image as image.tar.")] = False,
     env: Variables = None,
-    python: Annotated[Path | None, Option(help="For a run that had no container.")] = None,
+    python: Annotated[Path | None, Option(help="In place of the run's own interpreter.")] = None,
 ) -> None:
     """Shrink a red case into a script and an image that show it."""
     from bench.host.repro.command import Options, repro

@@ -48,7 +48,7 @@ def repro(found: Sequence[Failure], out: Path, one_folder_each: bool, options: O
 def _bundle(failure: Failure, folder: Path, options: Options, terminal: Terminal) -> bool:
     say = partial(terminal.say, failure.result.target)
     if failure.image:
-        with engine() as client:
+        with engine(failure.target.engine) as client:
             if not find(client, failure.image["id"]):
                 raise InfrastructureError(
                     f"this engine lacks the run's image {failure.image['id']}; "
@@ -80,7 +80,7 @@ def _bundle(failure: Failure, folder: Path, options: Options, terminal: Terminal
     write_bundle(folder, files)
     terminal.print(f"  bundle: {folder}")
     if stack and tag:
-        with engine() as client:
+        with engine(failure.target.engine) as client:
             build(client, tag, files, stack, say)
             terminal.print(f"  image: {tag}")
             if options.save:

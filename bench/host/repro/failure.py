@@ -9,14 +9,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from bench.errors import UsageError, unknown
+from bench.host.claims import stored_request
 from bench.host.events import events
 from bench.host.matrix import Target
 from bench.host.places import OnHost, Place, place_of
 from bench.host.reports.text import by_cause
+from bench.host.request import Overrides, Request
 from bench.host.runs import TargetRun, load_runs
 from bench.job import Job
 from bench.repro.order import Order
@@ -51,16 +54,33 @@ class Failure:
     def image(self) -> dict[str, Any] | None:
         return self.run.environment.get("image")
 
+    @cached_property
+    def _request(self) -> Request | None:
+        """None where the run's matrix is not at hand, as on another machine."""
+        try:
+            return stored_request(self.run.folder, Overrides(), plugins=self.plugins)
+        except UsageError:
+            return None
+
     @property
     def target(self) -> Target:
-        """The run's container settings, on whichever of this host's devices are free."""
+        """The run's container settings, on its remote engine or on this host's free devices."""
         environment = self.run.environment
         stored = {k: v for k, v in (environment["settings"] or {}).items() if k in _CONTAINER_KEYS}
         # A run without a container has no base; bisect gives it one.
         target = Target.model_validate(
             {"platform": environment["hardware"]["platform"], "base": "none"} | stored
         )
+        remote = self._request.target if self._request else None
+        if remote and remote.engine:
+            return target.model_copy(update={"env": self.env, "engine": remote.engine})
         return target.model_copy(update={"env": self.env, "devices": target.device_count})
+
+    @property
+    def _interpreter(self) -> Path:
+        """The run's own, if it is on this host."""
+        own = self._request.interpreter if self._request else None
+        return own if own and own.exists() else Path(sys.executable)
 
     @property
     def plugins(self) -> list[Path]:
@@ -72,7 +92,7 @@ class Failure:
             with place_of(self.target, say, image=self.image["id"]) as place:
                 yield place
         else:
-            yield OnHost(str(python or sys.executable), self.env)
+            yield OnHost(str(python or self._interpreter), self.env)
 
     def investigate(self, place: Place, tries: int, seconds: float | None) -> Findings:
         result, environment = self.result, self.run.environment

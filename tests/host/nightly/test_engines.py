@@ -22,6 +22,17 @@ def test_a_remote_engine_returns_results_and_external_junit(lab, remote, torch_i
     assert remote.address not in (lab.out / "far/environment.json").read_text()
 
 
+def test_a_red_case_is_reproduced_on_the_engine_that_ran_it(lab, remote, torch_image):
+    lab.matrix(far={"base": torch_image, "engine": remote.address, "env": {"WRONG": "1"}})
+    lab.bench.env["DOCKER_HOST"] = f"unix://{lab.bench.folder}/no-engine-here"
+    assert lab.run().code == 1
+    made = lab.bench("repro", lab.out, "--out", "bug", "--env", "WRONG=1", "--budget", 0)
+    assert made.code == 0, made.text
+    assert docker.DockerClient(remote.address).images.list("accel-bench-repro")
+    (readme,) = (lab.bench.folder / "bug").glob("*/README.md")
+    assert remote.address not in readme.read_text()
+
+
 @pytest.mark.rig
 @pytest.mark.parametrize("mishap", ["kill -9", "engine restart"])
 def test_results_survive_and_the_next_run_clears_only_our_containers(

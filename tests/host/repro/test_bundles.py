@@ -90,6 +90,18 @@ def test_a_failure_that_is_gone_gives_no_bundle(bench):
     assert script(next((bench.folder / "bug").iterdir())).returncode == 1
 
 
+def test_a_run_without_a_container_is_reproduced_with_its_own_interpreter(bench):
+    python = bench.write("python", f'#!/bin/sh\nBUG=1 exec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    bench.write("matrix.yaml", "targets: {own: {platform: cpu, python: ./python}}")
+    plugin = bench.plugin(FAULTY.format(when="os.environ.get('BUG')", act="total += 1"))
+    run = bench.run("own", "--plugin", plugin, "--case", CASE)
+    plugin.unlink()
+    assert "fails in 5 of 5" in bench("repro", run.out, "--out", "bug", "--budget", 0).text
+    (bench.folder / "matrix.yaml").unlink()
+    assert "fails in 0 of 5" in bench("repro", run.out, "--out", "again").text
+
+
 def test_a_saved_image_fails_on_an_empty_engine(bench, torch_image, root, tmp_path_factory):
     secrets = {"HOST": "hunter2-of-the-host", "TARGET": "hunter3-of-the-target"}
     bench.env["HF_TOKEN"] = secrets["HOST"]
