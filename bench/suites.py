@@ -93,14 +93,14 @@ def _suite_cases(job: Job, providers: Sequence[Provider], devices: int) -> list[
 
 def _thin_to_smoke(cases: list[Case]) -> list[Case]:
     """Keep the eager cases and, for each provider, one in each other mode."""
+
+    def preference(case: Case) -> tuple[bool, int]:
+        return case.op == "group_quant", case.world_size
+
     kept: dict[tuple[str, str], Case] = {}
     for case in cases:
-        held = kept.setdefault((case.provider, case.mode), case)
-        if (case.op == "group_quant", case.world_size) > (
-            held.op == "group_quant",
-            held.world_size,
-        ):
-            kept[case.provider, case.mode] = case
+        key = (case.provider, case.mode)
+        kept[key] = max(kept.get(key, case), case, key=preference)
     return [
         case for case in cases if case.mode == "eager" or kept[case.provider, case.mode] is case
     ]

@@ -5,7 +5,7 @@ from bench.cases import Sample, Shape
 from bench.lazy import torch
 from bench.ops.contract import Expected, Op, Problem, Setting
 
-EVEN, UNEVEN, GAPS, ONE_RECEIVER, NEIGHBOUR = ROUTINGS = range(5)
+EVEN, UNEVEN, GAPS, ONE_RECEIVER, NEIGHBOUR = range(5)
 
 
 def counts(routing: int, rows: int, source: int, ranks: int) -> list[int]:
