@@ -179,7 +179,10 @@ def test_an_interrupt_through_nox_leaves_junit_and_no_container(
         next(line for line in nox.stdout if "cases on" in line)
         ours = set(engine.containers.list(all=True, ignore_removed=True)) - before
         nox.send_signal(signal_number)
-        nox.communicate(timeout=120)
+        try:
+            nox.communicate(timeout=120)
+        finally:
+            nox.terminate()
     assert nox.returncode == 130
     assert ours - set(engine.containers.list(all=True, ignore_removed=True))
     assert any(name.startswith("infrastructure/") for name in check_junit(out))

@@ -66,6 +66,7 @@ def test_a_crash_shrinks(bench):
     assert "SIGABRT" in script(bundle).stdout
 
 
+@pytest.mark.rig
 def test_a_hang_shrinks(bench):
     selection = ("--case", "all_reduce/mine/float16/eager/tp1/12x256-normal-again")
     text, bundle = bundle_of(bench, "len(calls) > 1 and len(x) > 8", "time.sleep(999)", *selection)
@@ -169,6 +170,7 @@ def nightly_base(engine, parent, number):
     return tag
 
 
+@pytest.mark.rig
 def test_bisect_finds_the_first_bad_image_of_eight(bench, engine, torch_image):
     bases = [nightly_base(engine, torch_image, number) for number in range(8)]
     bench.write("matrix.yaml", f"targets: {{cpu: {{platform: cpu, base: '{bases[-1]}'}}}}")
