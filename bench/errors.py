@@ -52,6 +52,7 @@ class Violation(Exception):
 def unknown(what: str, word: object, valid: Iterable[str]) -> str:
     """Word an unknown name, with the nearest valid one."""
     choices = sorted(set(valid))
-    nearest = difflib.get_close_matches(str(word).lower(), choices, n=1, cutoff=0.5)
-    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
+    spelled = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(str(word).lower(), spelled, n=1, cutoff=0.5)
+    hint = f"did you mean '{spelled[near[0]]}'?" if near else f"choose from {', '.join(choices)}"
     return f"unknown {what} {word!r}; {hint}"

@@ -163,7 +163,11 @@ def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None])
     if 0 < len(cases) < job.part[1]:
         raise UsageError(f"--shard {job.shard}: there are more shards than cases ({len(cases)})")
     present = {case.provider for case in cases}
-    left_out = {name: why for (_, name), why in reasons.items() if why and name not in present}
+    left_out = {
+        provider.name: why
+        for provider in (selected if job.cases else chosen)
+        if (why := reasons[provider.op, provider.name]) and provider.name not in present
+    }
     return Plan(cases, left_out, list(dict.fromkeys(required)))
 
 

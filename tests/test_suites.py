@@ -84,3 +84,9 @@ def test_any_case_of_any_selection_is_found_by_its_id(random):
 def test_a_job_survives_the_command_line(keyword, plugins, seed):
     job = Job(keyword=keyword, plugins=plugins, seed=seed, share_devices=True)
     assert Job.parse(job.arguments()) == job
+
+
+def test_a_named_case_leaves_no_other_provider_out():
+    job = Job(cases=["all_reduce/torch/float16/eager/tp2/2x7168-normal"], platform="cpu")
+    assert preview(job).left_out == {}
+    assert "vllm" in preview(Job(platform="cpu")).left_out

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from bench.host.reports.charts import rate
 from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable
 from bench.host.runs import TargetRun
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 MOST_CAUSES_SHOWN = 10
+MOST_TIMINGS_SHOWN = 60
 SECONDS_BETWEEN_LINES = 10
 
 
@@ -86,6 +88,7 @@ class Terminal:
             self.print(f"  {flaky}{headline(first)}\n  rerun: {first.rerun}")
         if len(causes) > MOST_CAUSES_SHOWN:
             self.print(f"\nthe report has {counted(len(causes) - MOST_CAUSES_SHOWN, 'more cause')}")
+        self._timings([r for run in runs for r in run.results if "share" in r.speed])
         self.print("")
         self._grid(runs)
         for run in runs:
@@ -99,6 +102,18 @@ class Terminal:
                 self.print(f"{run.target}: {note}", "yellow")
             for problem in run.problems():
                 self.print(f"{run.target}: INFRASTRUCTURE: {problem}", "bold red")
+
+    def _timings(self, timed: Sequence[Result]) -> None:
+        if not timed:
+            return
+        rows = [
+            (r.target, r.id, f"{r.speed['us']:,g}", rate(r), f"{r.speed['share']:.0%}")
+            for r in timed[:MOST_TIMINGS_SHOWN]
+        ]
+        self.print("")
+        self.table([("target", "case", "us", "rate, of the ceiling", "share"), *rows])
+        if len(timed) > len(rows):
+            self.print(f"results.jsonl has {counted(len(timed) - len(rows), 'more timing')}")
 
     def _grid(self, runs: Sequence[TargetRun]) -> None:
         rows = grid_text(runs)

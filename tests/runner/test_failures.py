@@ -131,7 +131,9 @@ def test_only_a_right_answer_is_timed_and_never_on_a_shared_device(bench):
         provider("all_reduce", "apart", setup=separate)(all_reduce)
         """
     )
-    speed = bench.run("--plugin", apart, "--provider", "apart", *selection).results()[0]["speed"]
+    outcome = bench.run("--plugin", apart, "--provider", "apart", *selection)
+    speed = outcome.results()[0]["speed"]
+    assert f"{speed['bus_gb_s']:g} of {speed['ceiling']:g} GB/s (bus)" in outcome.text
     # With two ranks, bus bandwidth equals the message's bytes over the time.
     assert speed["bus_gb_s"] == pytest.approx(128 * 7168 * 4 / speed["us"] / 1000, rel=0.01)
     assert speed["share"] == pytest.approx(speed["bus_gb_s"] / speed["ceiling"], rel=0.01)

@@ -27,9 +27,13 @@ class Strip:
 
     @property
     def best_rate(self) -> str:
-        speed = self.best.speed
-        rates = (f"{speed[k]:g} of {speed['ceiling']:g} {UNITS[k]}" for k in UNITS if k in speed)
-        return next(rates, "")
+        return rate(self.best)
+
+
+def rate(result: Result) -> str:
+    speed = result.speed
+    rates = (f"{speed[k]:g} of {speed['ceiling']:g} {UNITS[k]}" for k in UNITS if k in speed)
+    return next(rates, "")
 
 
 def skips(results: Sequence[Result]) -> list[list[Result]]:
