@@ -3,6 +3,15 @@
 from collections.abc import Mapping
 
 PROBED_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33, 64, 128, 129)
+MODULI = (2, 4, 8, 16, 32, 64, 128)
+
+
+def sizes_to_probe(failing: int) -> list[int]:
+    sizes = {*PROBED_SIZES, failing - 1, failing + 1, 2 * failing}
+    if failing > PROBED_SIZES[-1]:
+        # The path for large inputs may be wrong only in its tail.
+        sizes |= {(failing // modulus + 1) * modulus for modulus in MODULI}
+    return sorted(size for size in sizes if size > 0)
 
 
 def rule_for(fails: Mapping[int, bool]) -> str | None:
@@ -13,12 +22,13 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
         return None
     if len(failing) == 1 and passing[-1] > failing[0]:
         return f"is {failing[0]}, of the sizes tried"
-    if passing[-1] < failing[0]:
-        exact = passing[-1] == failing[0] - 1
-        return f"is at least {failing[0]}" if exact else f"is more than {passing[-1]}"
+    below = max((size for size in passing if size < failing[0]), default=None)
+    threshold = f"is at least {failing[0]}" if below == failing[0] - 1 else f"is more than {below}"
+    if below == passing[-1]:
+        return threshold
     if failing[-1] < passing[0]:
         return f"is less than {passing[0]}"
-    for modulus in (2, 4, 8, 16, 32, 64, 128):
+    for modulus in MODULI:
         # A size below the modulus may take another path altogether.
         if all(size % modulus for size in failing) and all(
             size % modulus == 0 or size < min(modulus, failing[0]) for size in passing
@@ -31,4 +41,7 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
                 if rest
                 else f"is a multiple of {modulus}"
             )
+    for modulus in MODULI:
+        if below and all(fails[size] == bool(size % modulus) for size in fails if size > below):
+            return f"{threshold} and not a multiple of {modulus}"
     return None

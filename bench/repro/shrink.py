@@ -9,7 +9,7 @@ from bench.cases import Case, Sample
 from bench.ops import OPS
 from bench.probes.sequences import steps
 from bench.repro.attempts import Run
-from bench.repro.rules import PROBED_SIZES, rule_for
+from bench.repro.rules import rule_for, sizes_to_probe
 
 SEEDS_PER_CANDIDATE = 3
 """Any change draws other values, and a small input may miss the fault by luck."""
@@ -149,9 +149,8 @@ class Shrinker:
                 found.append(f"only with {trait}")
         shape = case.sample.shape
         for axis in reversed(range(len(shape))):
-            nearby = {*PROBED_SIZES, shape[axis] - 1, shape[axis] + 1, 2 * shape[axis]} - {-1, 0}
             outcomes = {shape[axis]: True}
-            for size in sorted(nearby):
+            for size in sizes_to_probe(shape[axis]):
                 probe = self._resized(case.sample.resized(axis, size))
                 affordable = math.prod(probe.sample.shape) <= max(2 * math.prod(shape), 1 << 20)
                 if affordable and (outcome := self._outcome(probe, seed)) is not None:

@@ -37,6 +37,20 @@ def test_only_the_earlier_cases_that_matter_are_kept(needed):
     assert [seed for _, seed in shrinker.trail[-1]] == [*sorted(needed), 40]
 
 
+@given(st.sampled_from([256, 1024, 4096]), st.sampled_from([4, 8, 16, 64]))
+def test_a_tail_bug_of_large_inputs_is_told_with_both_its_conditions(limit, vector):
+    def fails(runs, _):
+        width = runs[-1][0].sample.shape[-1]
+        return width > limit and width % vector != 0
+
+    start = Case("all_reduce", "mine", "float16", "eager", 1, Sample((3, 8191)))
+    shrinker = Shrinker([(start, 0)], fails, fit, seconds=60)
+    shrinker.shrink()
+    assert shrinker.needs() == [
+        f"only when the length is at least {limit + 1} and not a multiple of {vector}"
+    ]
+
+
 def test_rules():
     def rule(fails):
         return rule_for({size: fails(size) for size in PROBED_SIZES})
