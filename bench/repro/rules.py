@@ -14,6 +14,11 @@ def sizes_to_probe(failing: int) -> list[int]:
     return sorted(size for size in sizes if size > 0)
 
 
+def _threshold(passing: list[int], first_failing: int) -> str:
+    below = max(size for size in passing if size < first_failing)
+    return f"is at least {first_failing}" if below == first_failing - 1 else f"is more than {below}"
+
+
 def rule_for(fails: Mapping[int, bool]) -> str | None:
     """The simplest rule that fits every size that was tried, if some passed and one fits."""
     failing = sorted(size for size, failed in fails.items() if failed)
@@ -22,10 +27,8 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
         return None
     if len(failing) == 1 and passing[-1] > failing[0]:
         return f"is {failing[0]}, of the sizes tried"
-    below = max((size for size in passing if size < failing[0]), default=None)
-    threshold = f"is at least {failing[0]}" if below == failing[0] - 1 else f"is more than {below}"
-    if below == passing[-1]:
-        return threshold
+    if passing[-1] < failing[0]:
+        return _threshold(passing, failing[0])
     if failing[-1] < passing[0]:
         return f"is less than {passing[0]}"
     for modulus in MODULI:
@@ -41,7 +44,8 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
                 if rest
                 else f"is a multiple of {modulus}"
             )
-    for modulus in MODULI:
-        if below and all(fails[size] == bool(size % modulus) for size in fails if size > below):
-            return f"{threshold} and not a multiple of {modulus}"
+    if passing[0] < failing[0]:
+        for modulus in MODULI:
+            if all(fails[size] == bool(size % modulus) for size in fails if size >= failing[0]):
+                return f"{_threshold(passing, failing[0])} and not a multiple of {modulus}"
     return None
