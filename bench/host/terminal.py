@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from bench.host.reports.charts import rate
 from bench.host.reports.grid import grid_text
-from bench.host.reports.text import by_cause, counted, headline, printable
+from bench.host.reports.text import by_cause, counted, headline, printable, rate
 from bench.host.runs import TargetRun
 from bench.results import Result
 

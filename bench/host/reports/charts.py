@@ -13,7 +13,6 @@ from bench.results import Result
 
 MOST_DOTS = 60
 MOST_VALUES = 4
-UNITS = {"gb_s": "GB/s", "tflop_s": "TFLOP/s", "bus_gb_s": "GB/s (bus)"}
 
 
 @dataclass(frozen=True)
@@ -24,16 +23,6 @@ class Strip:
     dots: Sequence[Result]
     median: float
     best: Result
-
-    @property
-    def best_rate(self) -> str:
-        return rate(self.best)
-
-
-def rate(result: Result) -> str:
-    speed = result.speed
-    rates = (f"{speed[k]:g} of {speed['ceiling']:g} {UNITS[k]}" for k in UNITS if k in speed)
-    return next(rates, "")
 
 
 def skips(results: Sequence[Result]) -> list[list[Result]]:

@@ -10,7 +10,7 @@ import jinja2
 
 from bench.host.reports import charts, grid
 from bench.host.reports.changes import Changes, stack_of
-from bench.host.reports.text import by_cause, counted, headline, printable
+from bench.host.reports.text import by_cause, counted, headline, printable, rate
 from bench.host.runs import TargetRun, write_atomically
 from bench.results import Result
 
@@ -61,7 +61,7 @@ def write_page(folder: Path, runs: Sequence[TargetRun], changes: Changes | None 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"counted": counted, "headline": headline, "repro": repro}
+    templates.globals |= {"counted": counted, "headline": headline, "rate": rate, "repro": repro}
     columns = grid.columns(runs)
     page = templates.get_template("page.html").render(
         runs=runs,

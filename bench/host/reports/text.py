@@ -7,6 +7,7 @@ from typing import get_args
 
 from bench.results import Result, Status
 
+UNITS = {"gb_s": "GB/s", "tflop_s": "TFLOP/s", "bus_gb_s": "GB/s (bus)"}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -21,6 +22,12 @@ def counted(number: int, noun: str) -> str:
 
 def headline(result: Result) -> str:
     return result.message.partition("\n")[0]
+
+
+def rate(result: Result) -> str:
+    speed = result.speed
+    rates = (f"{speed[k]:g} of {speed['ceiling']:g} {UNITS[k]}" for k in UNITS if k in speed)
+    return next(rates, "")
 
 
 def tally(results: Iterable[Result]) -> str:
