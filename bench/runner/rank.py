@@ -1,5 +1,6 @@
 """The inside of a rank: it serves cases until it is killed."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -56,7 +57,12 @@ class Rank:
         torch.set_grad_enabled(False)
         self._supervisor.send(Verdict("passed"))
         while True:
-            self._supervisor.send(self._verdict(*self._supervisor.recv()))
+            request = self._supervisor.recv()
+            # Collecting an old graph or kernel while a graph is recorded ruins the recording.
+            gc.disable()
+            verdict = self._verdict(*request)
+            gc.enable()
+            self._supervisor.send(verdict)
 
     def _verdict(self, case: Case, seed: int, timing: bool) -> Verdict:
         provider = PROVIDERS.get((case.op, case.provider), canary.PROVIDER)

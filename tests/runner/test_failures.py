@@ -87,6 +87,33 @@ def test_a_provider_may_compile_itself(bench):
     assert outcome.code == 0, outcome.text
 
 
+def test_garbage_is_collected_between_cases_and_never_in_one(bench):
+    """On a GPU, an old graph that is collected during a capture ruins that capture."""
+    plugin = bench.plugin(
+        """
+        import weakref
+
+        class Cycle:
+            def __init__(self):
+                self.itself = self
+
+        alive = weakref.WeakSet()
+
+        @provider("all_reduce", name="mine")
+        def litters(x, group):
+            assert not alive, "an earlier case's garbage is still there"
+            for _ in range(20_000):
+                alive.add(Cycle())
+            assert len(alive) == 20_000, "garbage was collected during the call"
+            return x
+        """
+    )
+    outcome = bench.run("--plugin", plugin, "-k", "mine/float16/eager/tp1")
+    assert outcome.code == 0, outcome.text
+    first, *others = (result["rank_set"] for result in outcome.results())
+    assert set(others) == {first}
+
+
 def test_opcheck_accepts_an_op_that_writes_fp8_into_an_argument(bench):
     plugin = bench.plugin(
         """
