@@ -27,8 +27,8 @@ import nox
 ROOT = Path(__file__).parent
 sys.path.insert(0, str(ROOT))
 
-from bench.errors import UsageError  # noqa: E402
 from bench.host.matrix import Target, load_matrix  # noqa: E402
+from bench.model.errors import UsageError  # noqa: E402
 
 MATRIX = Path(os.environ.get("BENCH_MATRIX", "matrix.yaml"))
 nox.options.sessions = ["local"]

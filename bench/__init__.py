@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from bench.cases import Sample
-from bench.errors import Unsupported
+from bench.model.cases import Sample
+from bench.model.errors import Unsupported
 from bench.registry import provider
 
 if TYPE_CHECKING:

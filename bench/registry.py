@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.cases import MODES
-from bench.departures import Departures
-from bench.errors import UsageError, unknown
+from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS
+from bench.model.departures import Departures
+from bench.model.errors import UsageError, unknown
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,6 +45,7 @@ class Provider:
     name: str
     function: Callable[..., Any]
     modes: Sequence[str] = MODES
+    dtypes: Sequence[str] = DTYPES
     departures: Mapping[str, Any] | Callable[[], Mapping[str, Any]] = field(default_factory=dict)
     platforms: Sequence[str] | None = None
     libraries: Sequence[str] = ()
@@ -88,6 +89,23 @@ def is_variant(provider_name: str, selector: str) -> bool:
     return provider_name == selector or provider_name.startswith(selector + ".")
 
 
+_CHOICES = {"modes": MODES, "dtypes": DTYPES, "platforms": PLATFORMS}
+
+
+def _words(option: str, given: str | Iterable[object]) -> list[str]:
+    """A misspelt word must not leave the provider out in silence."""
+    words = [given] if isinstance(given, str) else [str(w).removeprefix("torch.") for w in given]
+    if option not in _CHOICES:
+        return words
+    words = [DTYPE_SPELLINGS.get(word, word) for word in words]
+    if not words:
+        raise UsageError(f"`{option}` is empty, so the provider could never run")
+    for word in words:
+        if word not in _CHOICES[option]:
+            raise UsageError(unknown(option.removesuffix("s"), word, _CHOICES[option]))
+    return words
+
+
 def provider(op: str, name: str, **options: Any) -> Callable[[Function], Function]:
     """Register an implementation of `op`. The options are the fields of `Provider`."""
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
@@ -95,11 +113,8 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
     options = {key: value for key, value in options.items() if value is not None}
     for key in options.keys() - Provider.__dataclass_fields__.keys():
         raise UsageError(unknown("provider option", key, Provider.__dataclass_fields__))
-    if isinstance(options.get("modes"), str):
-        options["modes"] = [options["modes"]]
-    for mode in options.get("modes", ()):
-        if mode not in MODES:
-            raise UsageError(unknown("mode", mode, MODES))
+    for key in options.keys() & {*_CHOICES, "libraries"}:
+        options[key] = _words(key, options[key])
     if isinstance(options.get("departures"), Mapping):
         Departures.of(options["departures"])
 

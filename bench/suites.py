@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from bench.cases import COMPILED_MODES, DTYPES, MODES, Case, Sample
-from bench.errors import UsageError, unknown
-from bench.job import MAX_RANKS, MAX_RESULTS, Job
+from bench.model.cases import COMPILED_MODES, DTYPES, MODES, Case, Sample, format_1_id
+from bench.model.errors import UsageError, unknown
+from bench.model.events import (
+    LeftOut,
+)
+from bench.model.job import MAX_RANKS, MAX_RESULTS, Job
 from bench.ops import OPS, Op
 from bench.probes.coverage import probes
 from bench.registry import PROVIDERS, Provider
@@ -21,8 +24,7 @@ Cell = tuple[str, str, int, Sample]
 @dataclass(frozen=True)
 class Plan:
     cases: list[Case]
-    left_out: dict[str, str]
-    """Providers that cannot run here, each with the reason."""
+    left_out: list[LeftOut]
     required: list[str]
 
 
@@ -86,8 +88,12 @@ def _suite_cases(job: Job, providers: Sequence[Provider], devices: int) -> list[
         modes = set(job.modes or MODES) & set(provider.modes)
         for dtype, mode, size, sample in cells(provider.op):
             case = Case(provider.op, provider.name, dtype, mode, size, sample)
-            if mode in modes and job.keyword in case.id and case.group_size >= provider.min_ranks:
-                cases[case.id] = case
+            wanted = mode in modes and dtype in provider.dtypes and job.matches(case.id)
+            if not wanted or case.group_size < provider.min_ranks:
+                continue
+            if (twin := cases.setdefault(case.id, case)) is not case and twin.sample != sample:
+                params = f"{twin.sample.params} and {sample.params}"
+                raise UsageError(f"the parameters {params} give one id, {case.id}; rename one")
     return _thin_to_smoke(list(cases.values())) if job.suite == "smoke" else list(cases.values())
 
 
@@ -113,9 +119,8 @@ def _named_cases(job: Job, providers: Sequence[Provider]) -> list[Case]:
     def candidates(op: str, name: str, dtype: str, size: int) -> dict[str, Case]:
         searches = [Job(suite=s, dtypes=[dtype], world_sizes=[size]) for s in ("full", "perf")]
         matching = [p for p in providers if (p.op, p.name) == (op, name)]
-        return {
-            case.id: case for search in searches for case in _suite_cases(search, matching, size)
-        }
+        found = [case for search in searches for case in _suite_cases(search, matching, size)]
+        return {format_1_id(case.id): case for case in found} | {case.id: case for case in found}
 
     cases = []
     for case_id in dict.fromkeys(job.cases):
@@ -126,7 +131,7 @@ def _named_cases(job: Job, providers: Sequence[Provider]) -> list[Case]:
         if case_id not in found:
             raise UsageError(f"no suite has the case {case_id!r}; `bench plan` lists them")
         cases.append(found[case_id])
-    return cases
+    return list({case.id: case for case in cases}.values())
 
 
 def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None]) -> Plan:
@@ -162,12 +167,11 @@ def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None])
         raise UsageError(f"the selection has more than {MAX_RESULTS:,} results")
     if 0 < len(cases) < job.part[1]:
         raise UsageError(f"--shard {job.shard}: there are more shards than cases ({len(cases)})")
-    present = {case.provider for case in cases}
-    left_out = {
-        provider.name: why
-        for provider in (selected if job.cases else chosen)
-        if (why := reasons[provider.op, provider.name]) and provider.name not in present
-    }
+    left_out = [
+        LeftOut(p.op, p.name, why, foreign=bool(p.foreign_to(job.platform)))
+        for p in (selected if job.narrowed else chosen)
+        if (why := reasons[p.op, p.name])
+    ]
     return Plan(cases, left_out, list(dict.fromkeys(required)))
 
 

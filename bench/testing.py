@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from bench.errors import BenchError, UsageError, unknown
-from bench.job import Job
-from bench.results import Result
+from bench.model.errors import BenchError, UsageError, unknown
+from bench.model.job import Job
+from bench.model.results import Result
 
 if TYPE_CHECKING:
     from bench.host.request import Request

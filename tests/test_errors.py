@@ -1,4 +1,4 @@
-from bench.errors import unknown
+from bench.model.errors import unknown
 
 
 def test_the_nearest_name_ignores_case():

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
-from bench.departures import Departures
+from bench.model.departures import Departures
 from bench.registry import Provider
 
 PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()

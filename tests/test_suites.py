@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import registry
-from bench.cases import DTYPES, MODES
-from bench.job import Job
+from bench.model.cases import DTYPES, MODES
+from bench.model.job import Job
 from bench.ops import OPS
 from bench.suites import preview
 
@@ -88,5 +88,5 @@ def test_a_job_survives_the_command_line(keyword, plugins, seed):
 
 def test_a_named_case_leaves_no_other_provider_out():
     job = Job(cases=["all_reduce/torch/float16/eager/tp2/2x7168-normal"], platform="cpu")
-    assert preview(job).left_out == {}
+    assert preview(job).left_out == []
     assert "vllm" in preview(Job(platform="cpu")).left_out

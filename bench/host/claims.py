@@ -1,7 +1,6 @@
 """Makes a target's folder before anything runs, so that a target that never reports is seen."""
 
 import json
-import os
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,22 +8,17 @@ from typing import Any
 
 import bench
 from bench import registry
-from bench.cases import DTYPES
-from bench.errors import InfrastructureError, UsageError
 from bench.host.request import Overrides, Request, resolve
 from bench.host.runs import TargetRun, write_atomically
-from bench.privacy import secrets_in, shareable
+from bench.model.cases import DTYPES
+from bench.model.errors import InfrastructureError, UsageError
+from bench.privacy import stack_variables
 from bench.suites import preview
 
 _PRIVATE_SETTINGS = {
     *("env", "python", "plugins", "wheelhouse", "ca_bundle", "packages"),
     *("engine", "slurm", "external", "known_failures"),
 }
-
-
-def secrets_of(request: Request) -> list[str]:
-    own = request.target.env if request.target else {}
-    return secrets_in(os.environ, only_by_name=True) + secrets_in(own, only_by_name=False)
 
 
 def prepare(request: Request) -> dict[str, Any]:
@@ -60,7 +54,7 @@ def prepare(request: Request) -> dict[str, Any]:
             if not path.exists():
                 raise UsageError(f"{request.name}: {path}, of an external suite, does not exist")
         settings = target.model_dump(mode="json", exclude=_PRIVATE_SETTINGS, exclude_defaults=True)
-        facts["settings"] = settings | {"env": shareable(target.env)}
+        facts["settings"] = settings | {"env": stack_variables(target.env)}
     return facts
 
 

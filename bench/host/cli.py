@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Context, Option
 
 import bench
-from bench.errors import BenchError, Exit
 from bench.host.repro.cli import app as repro_commands
+from bench.model.errors import BenchError, Exit
 from bench.signals import interrupt_once
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ Modes = Annotated[list[str] | None, Option("--mode", help="Only this mode. Repea
 WorldSizes = Annotated[
     list[int] | None, Option("--world-size", help="This many ranks. Repeatable.")
 ]
-Keyword = Annotated[str | None, Option("-k", help="Only cases whose id holds this text.")]
+Keyword = Annotated[
+    list[str] | None, Option("-k", help="Only cases whose id holds this text. Repeatable.")
+]
 Cases = Annotated[list[str] | None, Option("--case", help="This case, of any suite. Repeatable.")]
 Plugins = Annotated[list[Path] | None, Option("--plugin", help="A file of providers. Repeatable.")]
 Seed = Annotated[int | None, Option(help="The first seed.  [default: 0]")]
@@ -84,7 +86,7 @@ Baseline = Annotated[
 def _sorted(given: dict[str, Any]) -> tuple[list[str], "Overrides", dict[str, Any]]:
     """Sort a command's arguments, by name, into targets, overrides and the selection."""
     from bench.host.request import Overrides
-    from bench.job import Job
+    from bench.model.job import Job
 
     given = {k: v for k, v in given.items() if v not in (None, [], "")}
     overrides = {k: v for k, v in given.items() if k in Overrides.__dataclass_fields__}

@@ -11,13 +11,12 @@ from typing import Any
 import docker
 from docker.types import DeviceRequest, Mount, Ulimit
 
-from bench.errors import Exited
 from bench.host.engine import ENGINE_ERRORS, OWNER_LABEL, owner
 from bench.host.hardware import Passthrough
 from bench.host.images import Files, archive
 from bench.host.matrix import Target
 from bench.host.places import Chunks
-from bench.privacy import has_secret_name
+from bench.model.errors import Exited
 
 WORK = "/work"
 
@@ -83,7 +82,7 @@ class Container:
         }
 
     def docker_run(self, *extra: str) -> list[str]:
-        """A variable with a secret's name appears without its value, for docker to look up."""
+        """A secret variable appears without its value, for docker to look up."""
         devices, target = self.passthrough, self.target
         words = ["docker", "run", "--rm", "--init", *extra, "--network", target.network]
         words += ["--hostname", "localhost"] if target.network != "host" else []
@@ -104,7 +103,7 @@ class Container:
             "--device": [*nodes, *devices.cdi],
             "--group-add": map(str, devices.groups),
             "--volume": [*(f"{host}:{inside}" for host, inside in self._binds.items()), *shown],
-            "--env": [k if has_secret_name(k) else f"{k}={v}" for k, v in self.env.items()],
+            "--env": [k if k in target.secret_env else f"{k}={v}" for k, v in self.env.items()],
         }.items():
             words += [word for value in values for word in (flag, value)]
         return [*words, self.image, *self.command]

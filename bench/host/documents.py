@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from bench.errors import UsageError, unknown
+from bench.model.errors import UsageError, unknown
 
 MAX_BYTES = 256 << 10
 MAX_VALUES = 100_000

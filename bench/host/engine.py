@@ -11,7 +11,7 @@ import requests
 import urllib3
 from docker.credentials.errors import StoreError
 
-from bench.errors import InfrastructureError
+from bench.model.errors import InfrastructureError
 
 OWNER_LABEL = "accel-bench.owner"
 ENGINE_ERRORS = (

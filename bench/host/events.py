@@ -1,44 +1,87 @@
-"""Starts the runner in a place, and reads its events."""
+"""Starts a program beside the devices, and reads its events."""
 
-import json
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from bench.errors import Exit, Exited, InfrastructureError, UsageError
 from bench.host.places import Place
-from bench.job import Job
+from bench.host.store.decoding import decode
+from bench.model.errors import Exit, Exited, InfrastructureError, UsageError
+from bench.model.events import EVENTS, PREFIX, Event, Finished, Problem
+from bench.model.job import Job
+from bench.model.results import Result
+
+MOST_OUTPUT = 4000
+"""Bytes of what the program printed besides its events, counted from the end."""
 
 
-def job_events(place: Place, job: Job) -> Generator[dict[str, Any], None, None]:
+def job_events(place: Place, job: Job) -> Generator[Event, None, None]:
     job = replace(job, events=True, plugins=[place.bring(Path(path)) for path in job.plugins])
     if job.only:
         job = replace(job, only=place.bring(Path(job.only)))
     return events(place, ["-m", "bench.runner", *job.arguments()])
 
 
-def events(place: Place, arguments: Sequence[str]) -> Generator[dict[str, Any], None, None]:
-    """A `problem` event, or an end without a last word, is raised."""
-    pending, noise, finished = bytearray(), b"", False
+def events(place: Place, arguments: Sequence[str]) -> Generator[Event, None, None]:
+    """Raises a `Problem`, and any ending that the events do not account for."""
+    stream, code, ending = _Stream(), 0, "exit code 0"
+    finished, explained_codes = False, {Exit.GREEN}
     try:
         with closing(place.python(arguments)) as chunks:
             for output, errors in chunks:
-                pending += output or b""
-                *lines, pending = pending.split(b"\n") if b"\n" in (output or b"") else [pending]
-                other = [line + b"\n" for line in lines if not line.startswith(b'{"event"')]
-                noise = (noise + b"".join(other) + (errors or b""))[-4000:]
-                for event in (json.loads(line) for line in lines if line.startswith(b'{"event"')):
-                    if event["event"] == "problem":
-                        usage = event["exit"] == Exit.USAGE
-                        raise (UsageError if usage else InfrastructureError)(event["message"])
-                    finished |= event["event"] == "finished"
+                for event in stream.read(output or b"", errors or b""):
+                    if isinstance(event, Problem):
+                        usage = event.exit == Exit.USAGE
+                        raise (UsageError if usage else InfrastructureError)(event.message)
+                    if isinstance(event, Result) and event.red:
+                        explained_codes.add(
+                            Exit.INFRASTRUCTURE if event.infrastructure else Exit.RED
+                        )
+                    finished |= isinstance(event, Finished)
                     yield event
-        ending = "exit code 0"
     except Exited as error:
-        ending = str(error)
+        code, ending = error.code, str(error)
     if not finished:
-        raise InfrastructureError(
-            f"the runner stopped early ({ending})\n{noise.decode(errors='replace')}".strip()
-        )
+        complaint = f"stopped early ({ending})"
+    elif stream.unreadable:
+        complaint = f"sent an event that cannot be read ({stream.unreadable})"
+    elif code not in explained_codes:
+        complaint = f"finished, and then failed ({ending})"
+    else:
+        return
+    raise InfrastructureError(f"the runner {complaint}\n{stream.other_output}".strip())
+
+
+class _Stream:
+    """Sorts a program's output into events and the rest."""
+
+    def __init__(self) -> None:
+        self._pending, self._other = bytearray(), b""
+        self.unreadable = ""
+        """What was wrong with the first damaged event."""
+
+    @property
+    def other_output(self) -> str:
+        return (self._other + self._pending)[-MOST_OUTPUT:].decode(errors="replace")
+
+    def read(self, output: bytes, errors: bytes) -> Generator[Event, None, None]:
+        self._keep(errors)
+        self._pending += output
+        if b"\n" not in output:
+            return
+        *lines, self._pending = self._pending.split(b"\n")
+        for line in map(bytes, lines):
+            # A wrapper's own words, or a line that was cut short, may stand before an event.
+            before, prefix, rest = line.rpartition(PREFIX)
+            if not prefix:
+                self._keep(line + b"\n")
+                continue
+            self._keep(before)
+            try:
+                yield decode(EVENTS[rest.partition(b'"')[0].decode()], prefix + rest)
+            except (KeyError, ValueError) as error:
+                self.unreadable = self.unreadable or str(error)
+
+    def _keep(self, text: bytes) -> None:
+        self._other = (self._other + text)[-MOST_OUTPUT:]

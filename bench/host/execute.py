@@ -1,6 +1,7 @@
 """Runs what a target's folder still lacks, and keeps the folder true at every moment."""
 
 import hashlib
+import json
 import os
 import shlex
 import tempfile
@@ -10,15 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench.errors import InfrastructureError, UsageError
-from bench.host.claims import secrets_of
 from bench.host.events import job_events
 from bench.host.places import Place
 from bench.host.request import Request
 from bench.host.runs import TargetRun, as_lines, hold_folder
 from bench.host.terminal import Terminal
-from bench.privacy import redact
-from bench.results import Result
+from bench.model.errors import InfrastructureError, UsageError
+from bench.model.events import encode
+from bench.model.results import Result
 
 Key = tuple[str, int]
 """A case id and a seed."""
@@ -27,7 +27,6 @@ Key = tuple[str, int]
 class Execution:
     def __init__(self, request: Request, run: TargetRun, terminal: Terminal) -> None:
         self._request, self._run, self._terminal = request, run, terminal
-        self._secrets = secrets_of(request)
         self._known = run.known_failures
 
     def execute(self) -> None:
@@ -65,7 +64,7 @@ class Execution:
         self._terminal.say(self._request.name, self._redacted(line))
 
     def _redacted(self, text: str) -> str:
-        return redact(text, self._secrets)
+        return self._request.redact(text)
 
     def _follow(self) -> None:
         request, run = self._request, self._run
@@ -103,13 +102,17 @@ class Execution:
             job = replace(job, only=str(listing))
         expected = set(wanted or ())
         with closing(job_events(place, job)) as events:
-            for event in events:
+            for typed in events:
+                event = json.loads(encode(typed))
                 kind = event.pop("event")
+                if kind == "plan":
+                    event["left_out"] = {e["provider"]: e["reason"] for e in event["left_out"]}
                 if kind != "result":
                     if not retrying:
                         self._note(kind, event)
                 elif wanted is None or (event["id"], event["seed"]) in expected:
-                    yield Result(**event)
+                    assert isinstance(typed, Result)
+                    yield typed
 
     def _note(self, kind: str, event: dict[str, Any]) -> None:
         run = self._run

@@ -11,29 +11,34 @@ from xml.etree.ElementTree import ParseError
 
 from junitparser import Error, Failure, JUnitXml, JUnitXmlError, TestCase
 
-from bench.host.claims import secrets_of
 from bench.host.events import events
 from bench.host.places import Place
 from bench.host.request import Request
 from bench.host.runs import write_atomically
-from bench.privacy import redact
-from bench.results import Result, Status
+from bench.model.events import (
+    SuiteEnded,
+    SuiteOutput,
+)
+from bench.model.results import Kind, Result, Status
 
 
 def run_suite(place: Place, request: Request, name: str, scratch: Path, out: Path) -> list[Result]:
     assert request.target
-    suite, secrets = request.target.external[name], secrets_of(request)
+    suite = request.target.external[name]
     with tarfile.open(scratch / f"{name}.tar", "w", dereference=True) as tar:
         for path in suite.files:
             tar.add(path, path.name)
     order = [place.bring(scratch / f"{name}.tar"), suite.timeout, suite.command]
-    ending, *_ = events(place, ["-m", "bench.runner.external", json.dumps(order)])
+    said, ended, _ = events(place, ["-m", "bench.runner.external", json.dumps(order)])
+    assert isinstance(said, SuiteOutput) and isinstance(ended, SuiteEnded)
+    trouble = ended.trouble and (ended.trouble, ended.cause)
+    ending: dict[str, Any] = vars(ended) | {"output": said.text, "trouble": trouble}
     xml = base64.b64decode(ending["xml"])
     (out / "external").mkdir(exist_ok=True)
-    write_atomically(out / "external" / f"{name}.log", redact(ending["output"], secrets))
+    write_atomically(out / "external" / f"{name}.log", request.redact(ending["output"]))
     results = judge(name, xml, ending)
     for result in results:
-        result.id = redact(result.id, secrets)
+        result.id = request.redact(result.id)
     return results
 
 
@@ -49,11 +54,14 @@ def judge(name: str, xml: bytes, ending: dict[str, Any]) -> list[Result]:
     if ending["trouble"]:
         kind, what = ending["trouble"]
     elif code < 0 or code > 128 or (code and not unreadable and not any(r.red for r in results)):
-        kind, what = "crash", f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        kind, what = (
+            Kind.CRASH,
+            f"was killed by signal {-code}" if code < 0 else f"exited with {code}",
+        )
     elif unreadable:
-        kind, what = "no-report", f"exited with {code} and {unreadable}"
+        kind, what = Kind.NO_REPORT, f"exited with {code} and {unreadable}"
     elif not any(result.ran for result in results):
-        kind, what = "nothing-ran", "skipped every test" if results else "ran no test"
+        kind, what = Kind.NOTHING_RAN, "skipped every test" if results else "ran no test"
     else:
         return results
     message = f"the suite {name} {what}\n{ending['output'][-4000:]}".strip()
@@ -79,10 +87,10 @@ def _tests(name: str, xml: bytes) -> Iterator[Result]:
         yield _result(name, test, status, kind=kind, message=message, seconds=case.time or 0.0)
 
 
-def _outcome(case: TestCase) -> tuple[Status, str]:
+def _outcome(case: TestCase) -> tuple[Status, Kind]:
     outcomes = set(map(type, case.result))
     if Failure in outcomes:
-        return "failed", "test-failure"
+        return "failed", Kind.TEST_FAILURE
     if Error in outcomes:
-        return "error", "test-error"
-    return ("skipped", "test-skip") if outcomes else ("passed", "")
+        return "error", Kind.TEST_ERROR
+    return ("skipped", Kind.TEST_SKIP) if outcomes else ("passed", Kind.NONE)

@@ -14,8 +14,8 @@ from typing import IO, Any
 import docker
 
 import bench
-from bench.errors import InfrastructureError, UsageError
 from bench.host.matrix import Target
+from bench.model.errors import InfrastructureError, UsageError
 
 PACKAGE = Path(bench.__file__).parent
 _INSTALLED = Path(__file__).with_name("dockerfiles")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
 
-from bench.results import Result
+from bench.model.results import Result
 
 
 def wildcard(pattern: str) -> re.Pattern[str]:

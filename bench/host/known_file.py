@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 from bench.host.documents import Document, Section
 from bench.host.known import Known, wildcard
 from bench.host.matrix import Words, matching
-from bench.results import INFRASTRUCTURE_KINDS
+from bench.model.results import INFRASTRUCTURE_KINDS
 
 
 def _about_the_code(kind: str) -> str:

@@ -19,10 +19,11 @@ from pydantic import (
 )
 
 from bench import registry
-from bench.cases import DTYPE_SPELLINGS, DTYPES, PLATFORMS, SUITES
-from bench.errors import UsageError, unknown
 from bench.host.documents import Document, Misplaced, Section
-from bench.job import MAX_RANKS
+from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
+from bench.model.errors import UsageError, unknown
+from bench.model.job import MAX_RANKS
+from bench.privacy import is_secret
 
 RESERVED_NAMES = ("local", "tests", "lint", "rigs", "nightly")
 _ARCHITECTURES = {
@@ -95,6 +96,7 @@ _ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "s
 Words = Annotated[
     list[Annotated[str, matching(r"[^\0]*", "free of NUL")]], BeforeValidator(_words), _ONE_OR_MANY
 ]
+Names = Annotated[list[Name], BeforeValidator(_listed), _ONE_OR_MANY]
 FilePaths = Annotated[list[FilePath], BeforeValidator(_listed), _ONE_OR_MANY]
 SlurmValue = Annotated[
     str,
@@ -165,11 +167,19 @@ class Settings(Section):
     world_sizes: list[Annotated[int, Field(ge=1, le=MAX_RANKS)]] = []
     dtypes: Annotated[list[Dtype], Field(min_length=1)] = list(DTYPES)
     suite: Annotated[str, *one_of("suite", SUITES)] = "smoke"
-    require: list[Name] = []
+    ops: Names = []
+    """Only these ops."""
+    modes: Annotated[list[Annotated[str, *one_of("mode", MODES)]], BeforeValidator(_listed)] = []
+    """Only these modes."""
+    providers: Names = []
+    """Only these providers and their variants, which are then required."""
+    require: Names = []
     """Providers whose absence is an error."""
     plugins: list[FilePath] = []
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
     env: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "a variable name")], EnvValue] = {}
+    secrets: Names = []
+    """Variables of `env` that are credentials, although neither name nor value shows it."""
     packages: list[Annotated[str, matching(r"\w[^\r\n\\]*", "a pip requirement")]] = []
     """Installed on top of the base. They cannot replace the vendor's torch."""
     wheelhouse: FilePath | None = None
@@ -178,6 +188,22 @@ class Settings(Section):
     shm_size: Size = "16g"
     memory: Size | None = None
     network: Annotated[str, *one_of("network", ("none", "bridge", "host"))] = "none"
+    capabilities: Annotated[
+        list[Annotated[str, matching(r"[A-Za-z_]+", "a capability such as IPC_LOCK")]],
+        BeforeValidator(_listed),
+        _ONE_OR_MANY,
+    ] = []
+    """Linux capabilities that the container gets besides the engine's default ones."""
+    security_options: Annotated[
+        list[
+            Annotated[
+                str, matching(r"[a-z][\w-]*([=:][^\0\n]+)?", "an option such as seccomp=unconfined")
+            ]
+        ],
+        BeforeValidator(_listed),
+        _ONE_OR_MANY,
+    ] = []
+    """As for `docker run --security-opt`."""
     cdi: bool = False
     """Ask for NVIDIA devices by their CDI names."""
     engine: (
@@ -223,11 +249,21 @@ class Target(Settings):
             raise Misplaced("world_sizes", message)
         registry.load()
         known = {n for _, name in registry.PROVIDERS for n in (name, name.partition(".")[0])}
-        for name in set(self.require) - known:
-            # Any other name may belong to a plug-in that is given on the command line.
-            if not self.plugins and difflib.get_close_matches(name, known, cutoff=0.75):
-                raise Misplaced("require", unknown("provider", name, known))
+        for key, what, valid in (
+            ("require", "provider", known),
+            ("providers", "provider", known),
+            ("ops", "op", {op for op, _ in registry.PROVIDERS}),
+        ):
+            for name in set(getattr(self, key)) - valid:
+                # Any other name may belong to a plug-in that is given on the command line.
+                if not self.plugins and difflib.get_close_matches(name, valid, cutoff=0.75):
+                    raise Misplaced(key, unknown(what, name, valid))
         return self
+
+    @property
+    def secret_env(self) -> dict[str, str]:
+        """The variables whose values are never written down or put on a command line."""
+        return {k: v for k, v in self.env.items() if k in self.secrets or is_secret(k, v)}
 
     @property
     def containerised(self) -> bool:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from bench.errors import UsageError
 from bench.host.runs import TargetRun
+from bench.model.errors import UsageError
 
 _COPIED = shutil.ignore_patterns(".*", "junit-*.xml", "report.html", "summary.md")
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import bench
-from bench.errors import Exited, InfrastructureError, UsageError
-from bench.privacy import has_secret_name
+from bench.model.errors import Exited, InfrastructureError, UsageError
+from bench.privacy import is_secret
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -80,7 +80,7 @@ class UnderSrun:
         srun = ["srun", "--ntasks=1", *([] if "SLURM_JOB_ID" in os.environ else self.slurm.flags)]
         srun += [word.replace("{harness}", str(self.folder)) for word in self.slurm.srun_args]
         # An image's own variables outrank inherited ones. Secrets stay off the command line.
-        env = {name: value for name, value in self.env.items() if not has_secret_name(name)}
+        env = {name: value for name, value in self.env.items() if not is_secret(name, value)}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.folder), env.get("PYTHONPATH")]))
         inside = ["env", *(f"{name}={value}" for name, value in env.items()), self.interpreter]
         return _run([*srun, *inside, "-P", *arguments], {**os.environ, **self.env})

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import UsageError, unknown
 from bench.host.places import OnHost, Place, place_of
-from bench.job import Job
+from bench.model.errors import UsageError, unknown
+from bench.model.job import Job
+from bench.privacy import Redactor, secrets_in
 
 if TYPE_CHECKING:
     from bench.host.matrix import Target
@@ -55,6 +58,11 @@ class Request:
     """Case ids to run in place of the job's selection."""
     external: Sequence[str] = ()
     """The target's external suites to run after the cases."""
+
+    @cached_property
+    def redact(self) -> Redactor:
+        own = secrets_in(self.target.env, self.target.secrets) if self.target else ()
+        return Redactor([*secrets_in(os.environ), *own])
 
     @property
     def interpreter(self) -> Path:
@@ -149,7 +157,10 @@ def _overridden(target: Target, overrides: Overrides) -> Target:
 def _job_of(target: Target) -> Job:
     return Job(
         suite=target.suite,
+        ops=target.ops,
+        providers=target.providers,
         dtypes=target.dtypes,
+        modes=target.modes,
         plugins=[str(path) for path in target.plugins],
         timeout=target.timeout,
         platform=target.platform,

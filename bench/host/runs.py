@@ -12,11 +12,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from bench.cases import DTYPES
-from bench.errors import Exit, UsageError
 from bench.host.known import Known, KnownFailures
+from bench.host.store.decoding import decode
+from bench.model.cases import DTYPES
+from bench.model.errors import Exit, UsageError
+from bench.model.results import Result
 from bench.registry import is_variant
-from bench.results import Result
 
 FORMAT_VERSION = 1
 
@@ -73,7 +74,7 @@ def as_lines(results: Iterable[Result]) -> str:
 def _read_results(path: Path) -> list[Result]:
     with path.open("rb") as lines:
         # A line without its newline was cut short by a kill or a full disk.
-        return [Result(**json.loads(line)) for line in lines if line.endswith(b"\n")]
+        return [decode(Result, line) for line in lines if line.endswith(b"\n")]
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable, rate
 from bench.host.runs import TargetRun
-from bench.results import Result
+from bench.model.results import Result
 
 if TYPE_CHECKING:
     from rich.progress import Progress

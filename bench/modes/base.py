@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch.distributed import ProcessGroup
 
-from bench.cases import Case
+from bench.model.cases import Case
 from bench.ops.contract import OPS, Setting
 from bench.platforms import Platform
 from bench.registry import Provider

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import torch
 
-from bench.errors import Unsupported, Violation
+from bench.model.errors import ContractError, Unsupported
+from bench.model.results import Kind
 from bench.modes.base import Call, Mode
 from bench.ops import OPS
 from bench.registry import Rewrite
@@ -87,7 +88,7 @@ class Compile(Mode):
                 if rewrite.expected
                 else "none"
             }
-        raise Violation("rewrite", problem)
+        raise ContractError(Kind.REWRITE, problem)
 
 
 class CompileDynamic(Compile):
@@ -105,7 +106,9 @@ class CompileDynamic(Compile):
     def finish(self) -> Mapping[str, str]:
         graphs, sizes = self._counters["stats"]["unique_graphs"], len(self.call.sizes)
         if graphs >= sizes > 1:
-            raise Violation("recompile", f"{sizes} sizes took {graphs} graphs: the size is pinned")
+            raise ContractError(
+                Kind.RECOMPILE, f"{sizes} sizes took {graphs} graphs: the size is pinned"
+            )
         return {**super().finish(), "dynamic graphs": f"{graphs} for {sizes} sizes"}
 
 

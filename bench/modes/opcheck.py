@@ -8,7 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from bench.errors import Unsupported, Violation
+from bench.model.errors import ContractError, Unsupported
+from bench.model.results import Kind
 from bench.modes.base import Call, Mode
 
 _PYTORCH_OWN = {"aten", "prim", "prims", "profiler", "c10d", "_c10d_functional"}
@@ -67,5 +68,5 @@ class Opcheck(Mode):
                 f"{op} {test}: {said}" for test, said in outcomes.items() if said != "SUCCESS"
             ]
         if problems:
-            raise Violation("opcheck", "\n".join(problems))
+            raise ContractError(Kind.OPCHECK, "\n".join(problems))
         return {}

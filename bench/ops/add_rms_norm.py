@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import math
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Expected, Op, Problem
 from bench.ops.formats import FLOAT32
 from bench.ops.sums import rms_errors

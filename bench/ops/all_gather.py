@@ -1,5 +1,5 @@
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Expected, Op, Problem, every_axis
 from bench.ops.sums import message_sizes
 

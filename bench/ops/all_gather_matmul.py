@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from bench.cases import Sample
 from bench.lazy import torch
+from bench.model.cases import Sample
 from bench.ops.contract import Argument, Expected, Problem, round_up
 from bench.ops.matmul import CollectiveMatmul
 from bench.ops.sums import dot_products

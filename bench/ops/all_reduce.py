@@ -1,4 +1,4 @@
-from bench.cases import Sample
+from bench.model.cases import Sample
 from bench.ops.contract import Expected, Op, Problem
 from bench.ops.sums import message_sizes, sum_over_ranks
 

@@ -1,8 +1,8 @@
 from dataclasses import replace
 from typing import Any
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Expected, Op, Problem, Setting
 
 EVEN, UNEVEN, GAPS, ONE_RECEIVER, NEIGHBOUR = range(5)

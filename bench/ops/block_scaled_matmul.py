@@ -3,8 +3,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Expected, Op, Problem, Setting
 from bench.ops.formats import FLOAT32, FORMATS, FP8
 from bench.ops.sums import EXACT_IN_FLOAT32

@@ -8,10 +8,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from bench.cases import Sample, Shape
-from bench.departures import Departures
-from bench.errors import UsageError
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
+from bench.model.departures import Departures
+from bench.model.errors import UsageError
 from bench.ops.formats import Format
 from bench.probes.bits import Bits
 

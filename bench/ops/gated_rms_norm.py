@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import math
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Expected, Op, Problem, round_up
 from bench.ops.exponentials import gated_product
 from bench.ops.formats import FLOAT32

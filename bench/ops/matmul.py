@@ -2,7 +2,7 @@
 
 import math
 
-from bench.cases import Sample, Shape
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Op, every_axis
 
 

@@ -1,5 +1,5 @@
-from bench.cases import Sample
 from bench.lazy import torch
+from bench.model.cases import Sample
 from bench.ops.contract import Expected, Problem, round_up
 from bench.ops.matmul import CollectiveMatmul
 from bench.ops.sums import dot_products, sum_over_ranks

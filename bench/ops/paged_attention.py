@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Expected, Op, Problem, Setting, round_up
 from bench.ops.exponentials import softmax_range
 from bench.ops.formats import FLOAT32

@@ -1,4 +1,4 @@
-from bench.cases import Sample, Shape
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Expected, Op, Problem, every_axis, round_up
 from bench.ops.sums import message_sizes, sum_over_ranks
 

@@ -3,8 +3,8 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from bench.cases import Sample, Shape
 from bench.lazy import torch
+from bench.model.cases import Sample, Shape
 from bench.ops.contract import Argument, Expected, Op, Problem, Setting, round_up
 from bench.ops.formats import FLOAT32
 from bench.probes.bits import Bits

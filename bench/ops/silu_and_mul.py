@@ -1,4 +1,4 @@
-from bench.cases import Sample
+from bench.model.cases import Sample
 from bench.ops.contract import Argument, Expected, Op, Problem
 from bench.ops.exponentials import gated_product
 

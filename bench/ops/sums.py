@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from bench.cases import Sample
 from bench.lazy import torch
+from bench.model.cases import Sample
 from bench.ops.contract import Expected, Problem
 from bench.ops.formats import FLOAT32
 

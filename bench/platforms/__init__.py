@@ -5,7 +5,8 @@ from pathlib import Path
 
 import torch
 
-from bench.platforms.base import Hardware, Platform, Seat, current
+from bench.model.stack import Hardware
+from bench.platforms.base import Platform, Seat, current
 from bench.platforms.cpu import Cpu
 from bench.platforms.gpu import Cuda, Rocm
 from bench.platforms.neuron import neuron

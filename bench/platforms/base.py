@@ -5,34 +5,22 @@ import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.distributed as dist
 
-from bench.cases import Case
+from bench.model.cases import Case
+from bench.model.stack import Hardware
 from bench.ops import OPS
 from bench.probes.layouts import Copied, Placed
 from bench.registry import Provider
 
 NEVER = timedelta(days=1)
 """The supervisor keeps the deadlines."""
-
-
-@dataclass(frozen=True)
-class Hardware:
-    platform: str
-    name: str
-    arch: str
-    devices: int
-    memory_bytes: int = 0
-    """Of one device."""
-    driver: str = ""
-    departures: dict[str, Any] = field(default_factory=dict)
-    fp8: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import torch
 
-from bench.platforms.base import Hardware, Platform, Seat
+from bench.model.stack import Hardware
+from bench.platforms.base import Platform, Seat
 
 MEMORY_PER_LANE = 4 << 30
 

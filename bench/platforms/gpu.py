@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from bench.errors import InfrastructureError
-from bench.platforms.base import Hardware, Platform, Seat
+from bench.model.errors import InfrastructureError
+from bench.model.stack import Hardware
+from bench.platforms.base import Platform, Seat
 
 MEMORY_PER_LANE = 10 << 30
 

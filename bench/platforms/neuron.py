@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from bench.errors import InfrastructureError
-from bench.platforms.base import Hardware, Platform, Seat
+from bench.model.errors import InfrastructureError
+from bench.model.stack import Hardware
+from bench.platforms.base import Platform, Seat
 from bench.platforms.xla import Xla, library
 from bench.probes.layouts import Copied
 

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from bench.cases import Case
-from bench.errors import InfrastructureError
+from bench.model.cases import Case
+from bench.model.errors import InfrastructureError
+from bench.model.stack import Hardware
 from bench.ops import OPS
-from bench.platforms.base import NEVER, Hardware, Platform, Seat
+from bench.platforms.base import NEVER, Platform, Seat
 from bench.probes.layouts import Copied
 from bench.registry import Provider
 

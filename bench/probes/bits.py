@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import zlib
 
-from bench.cases import Shape
 from bench.lazy import torch
+from bench.model.cases import Shape
 
 _UNIT_VARIANCE = math.sqrt(3) / 65536
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import filterfalse
 from typing import Any, Literal
 
-from bench.cases import DTYPES, Sample, Shape
+from bench.model.cases import DTYPES, Sample, Shape
 from bench.ops import Op
 from bench.ops.formats import FP8
 from bench.probes.values import PATTERNS

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from bench.cases import Shape
 from bench.lazy import torch
+from bench.model.cases import Shape
 
 GUARD = 1024
 """Elements on each side of a tensor. A multiple of any vector width, so it keeps alignment."""

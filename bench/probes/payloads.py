@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from bench.cases import Case, Sample, Shape
-from bench.departures import Departures
 from bench.lazy import torch
+from bench.model.cases import Case, Sample, Shape
+from bench.model.departures import Departures
 from bench.ops import OPS, Argument
 from bench.ops.formats import FORMATS, FP8
 from bench.probes.bits import Bits

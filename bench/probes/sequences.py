@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bench.cases import Case
+from bench.model.cases import Case
 
 PAYLOADS_PER_BURST = 37
 """A prime, so that data left from 255 or 256 calls ago is not the right data."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bench.cases import Shape
 from bench.lazy import torch
+from bench.model.cases import Shape
 from bench.ops.formats import FP8, Format
 from bench.probes.bits import Bits, powers_of_two
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import Violation
 from bench.lazy import torch
+from bench.model.errors import ContractError
+from bench.model.results import Kind
 from bench.providers import limits
 from bench.providers.evidence import called, dispatched
 from bench.providers.vllm import collectives, session
@@ -97,7 +98,9 @@ def all_reduce(x: Tensor, group: ProcessGroup) -> Any:
     limits.custom_all_reduce(x, group, MOST_BYTES)
     total = _communicator().custom_all_reduce(x)
     if total is None:
-        raise Violation("fallback", "AITER's custom all-reduce declined an input within its limits")
+        raise ContractError(
+            Kind.FALLBACK, "AITER's custom all-reduce declined an input within its limits"
+        )
     return total
 
 

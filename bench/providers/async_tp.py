@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import Unsupported
 from bench.lazy import torch
+from bench.model.errors import Unsupported
 from bench.providers import limits, symm_mem
 from bench.registry import Rewrite, provider
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bench.errors import Unsupported
 from bench.lazy import torch
+from bench.model.errors import Unsupported
 
 if TYPE_CHECKING:
     from torch import Tensor

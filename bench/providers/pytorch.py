@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from bench.departures import Departures
 from bench.lazy import torch
+from bench.model.departures import Departures
 from bench.registry import provider
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import importlib
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import Unsupported
 from bench.lazy import torch
+from bench.model.errors import Unsupported
 from bench.providers import limits
 from bench.providers.evidence import dispatched
 from bench.registry import provider

@@ -6,7 +6,8 @@ import importlib
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import Violation
+from bench.model.errors import ContractError
+from bench.model.results import Kind
 from bench.registry import provider
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def _model() -> Any:
 def _proven(result: Tensor, node: str) -> Tensor:
     """The result is still lazy, so its graph shows what will compute it."""
     if node not in importlib.import_module("torch_xla")._XLAC._get_xla_tensors_text([result]):
-        raise Violation("fallback", f"the result's graph has no {node}")
+        raise ContractError(Kind.FALLBACK, f"the result's graph has no {node}")
     return result
 
 

@@ -4,8 +4,11 @@ import json
 import sys
 from pathlib import Path
 
-from bench.errors import Exit
-from bench.job import Job
+from bench.model.errors import Exit
+from bench.model.events import (
+    Finished,
+)
+from bench.model.job import Job
 from bench.repro.order import Order
 from bench.runner.entry import main
 from bench.runner.events import Events
@@ -16,7 +19,7 @@ def run(events: Events) -> Exit:
 
     order = Order(**json.loads(Path(sys.argv[1]).read_bytes()))
     investigate(Job.parse(sys.argv[2:]), order, events)
-    events.send("finished")
+    events.send(Finished())
     return Exit.GREEN
 
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import platforms, registry
-from bench.cases import Case
-from bench.errors import InfrastructureError
-from bench.job import Job
+from bench.model.cases import Case
+from bench.model.errors import InfrastructureError
+from bench.model.job import Job
+from bench.model.results import Kind, Result
 from bench.registry import PROVIDERS
-from bench.results import Result
 from bench.runner.batches import Crew
 from bench.runner.lane import DEFAULT_TIMEOUT
 from bench.runner.rank import Draw
@@ -24,10 +24,14 @@ Run = tuple[Case, int]
 """A case and its seed."""
 
 
-def signature(kind: str, message: str) -> str:
+def signature(kind: Kind, message: str) -> str:
     """What must stay the same for two failures to count as one."""
     headline = message.partition("\n")[0]
-    patterns = {"exception": r": (\w+):", "crash": r"(SIG\w+|code \d+)", "hang": r" in (\S+)$"}
+    patterns = {
+        Kind.EXCEPTION: r": (\w+):",
+        Kind.CRASH: r"(SIG\w+|code \d+)",
+        Kind.HANG: r" in (\S+)$",
+    }
     detail = re.search(patterns[kind], headline) if kind in patterns else None
     return f"{kind} {detail[1]}" if detail else kind
 
@@ -62,7 +66,7 @@ class Attempts:
         case, seed = runs[-1]
         obstacle, crew, _ = self.scout.ask(_obstacle_and_crew, case)
         if obstacle:
-            return to_result(case, seed, Verdict("skipped", "platform", obstacle))
+            return to_result(case, seed, Verdict("skipped", Kind.PLATFORM, obstacle))
         if fresh or not self._ranks or self._ranks.crew != crew:
             self.close()
             self._ranks = Ranks(self.site, crew)

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 import bench
-from bench.cases import Case, Sample
-from bench.departures import Departures
+from bench.model.cases import Case, Sample
+from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
 from bench.platforms import current

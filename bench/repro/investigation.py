@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from bench.cases import Case
-from bench.job import Job
+from bench.model.cases import Case
+from bench.model.events import (
+    BundleFile,
+    Confirmed,
+    Shrunk,
+)
+from bench.model.job import Job
+from bench.model.results import Kind, Result
 from bench.platforms import current
 from bench.repro import export
 from bench.repro.attempts import Attempts, Run, attempts, signature
 from bench.repro.order import Order, tries_needed
 from bench.repro.shrink import Shrinker, elements, fit
-from bench.results import Result
 from bench.runner import environment
 from bench.runner.events import Events
 from bench.suites import make_plan
@@ -35,7 +40,7 @@ class Suspect:
     def __init__(self, session: Attempts, order: Order, case: Case) -> None:
         self._session, self._wanted = session, signature(order.kind, order.message)
         self.slow = session.starts_slowly(case)
-        self._hang_seconds = HANG_SECONDS[self.slow] if order.kind == "hang" else 0
+        self._hang_seconds = HANG_SECONDS[self.slow] if order.kind == Kind.HANG else 0
         self.last: Result
         self.last_red: Result | None = None
 
@@ -68,13 +73,14 @@ def investigate(job: Job, order: Order, events: Events) -> None:
             if failed:
                 break
         events.send(
-            "confirmed",
-            failed=failed,
-            passed=passed,
-            tried=tries,
-            otherwise=f"{suspect.last.status}: {suspect.last.message}".strip(": "),
-            hardware=asdict(session.site.platform.hardware),
-            **environment.describe(),
+            Confirmed(
+                failed=failed,
+                passed=passed,
+                tried=tries,
+                otherwise=f"{suspect.last.status}: {suspect.last.message}".strip(": "),
+                hardware=session.site.platform.hardware,
+                **vars(environment.describe()),
+            )
         )
         if failed and order.seconds is not None:
             _shrink_and_export(session, suspect, runs, (failed, tries), order.seconds, events)
@@ -119,17 +125,18 @@ def _shrink_and_export(
     for name, content in exported.items():
         for start in range(0, len(content) or 1, CHUNK_BYTES):
             chunk = base64.b64encode(content[start : start + CHUNK_BYTES]).decode()
-            events.send("file", name=name, content=chunk)
+            events.send(BundleFile(name, chunk))
     events.send(
-        "shrunk",
-        runs=[asdict(case) | {"seed": seed} for case, seed in runs],
-        id=runs[-1][0].id,
-        message=original.message,
-        failed=rate[0],
-        tried=rate[1],
-        needs=needs,
-        call=session.scout.ask(export.the_call, runs[-1][0]),
-        elements=[session.scout.ask(elements, v[-1][0]) for v in (shrinker.trail[0], runs)],
-        seconds=round(took, 1),
-        out_of_time=shrinker.out_of_time,
+        Shrunk(
+            runs=[asdict(case) | {"seed": seed} for case, seed in runs],
+            id=runs[-1][0].id,
+            message=original.message,
+            failed=rate[0],
+            tried=rate[1],
+            needs=needs,
+            call=session.scout.ask(export.the_call, runs[-1][0]),
+            elements=[session.scout.ask(elements, v[-1][0]) for v in (shrinker.trail[0], runs)],
+            seconds=round(took, 1),
+            out_of_time=shrinker.out_of_time,
+        )
     )

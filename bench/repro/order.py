@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from bench.model.results import Kind
+
 MOST_TRIES = 200
 
 
@@ -10,7 +12,7 @@ MOST_TRIES = 200
 class Order:
     runs: list[tuple[str, int]]
     """Case ids and seeds: what ran before on the same ranks, then the red case."""
-    kind: str
+    kind: Kind
     message: str
     tries: int
     seconds: float | None

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from bench.cases import Case, Sample
-from bench.job import Job
+from bench.model.cases import Case, Sample
+from bench.model.job import Job
 from bench.repro import tensors
 from bench.repro.attempts import Run, attempts
 from bench.repro.export import input_key

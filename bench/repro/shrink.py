@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from bench.cases import Case, Sample
+from bench.model.cases import Case, Sample
 from bench.ops import OPS
 from bench.probes.sequences import steps
 from bench.repro.attempts import Run

@@ -2,8 +2,8 @@
 
 import sys
 
-from bench.errors import Exit
-from bench.job import Job
+from bench.model.errors import Exit
+from bench.model.job import Job
 from bench.runner.entry import main
 from bench.runner.events import Events
 

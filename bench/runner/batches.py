@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from bench.cases import COMPILED_MODES, Case
-from bench.job import Job
+from bench.model.cases import COMPILED_MODES, Case
+from bench.model.job import Job
 from bench.ops import OPS
 from bench.probes.coverage import is_past_int32
 from bench.registry import PROVIDERS

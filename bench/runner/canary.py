@@ -3,7 +3,7 @@
 import torch
 import torch.distributed as dist
 
-from bench.cases import Case, Sample
+from bench.model.cases import Case, Sample
 from bench.registry import Provider
 
 

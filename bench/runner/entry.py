@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from bench.errors import BenchError, Exit, InfrastructureError
+from bench.model.errors import BenchError, Exit, InfrastructureError
+from bench.model.events import (
+    Problem,
+)
 from bench.runner.events import Events
 from bench.runner.processes import keep_freed_memory, on_parent_death
 from bench.signals import interrupt_once
@@ -45,7 +48,7 @@ def main(work: Callable[[Events], Exit]) -> NoReturn:
         become_fork_server()
         code = work(events)
     except BenchError as error:
-        events.send("problem", message=str(error), exit=int(error.exit_code))
+        events.send(Problem(str(error), error.exit_code))
         code = error.exit_code
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED

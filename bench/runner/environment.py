@@ -4,27 +4,22 @@ import importlib.metadata
 import os
 import platform
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from bench.privacy import shareable
+from bench.model.stack import Software, TorchBuild
+from bench.privacy import stack_variables
 from bench.runner.entry import DEFAULT_ENVIRONMENT
 
 
-def describe() -> dict[str, Any]:
-    return {
-        "python": platform.python_version(),
-        "kernel": platform.release(),
-        "torch": {
-            "version": torch.__version__,
-            "cuda": torch.version.cuda,
-            "hip": torch.version.hip,
-        },
-        "packages": _packages(),
-        "variables": shareable(dict(os.environ.items() - DEFAULT_ENVIRONMENT.items())),
-        "matmul": {"allow_tf32": False, "reduced_precision_reduction": False},
-    }
+def describe() -> Software:
+    return Software(
+        python=platform.python_version(),
+        kernel=platform.release(),
+        torch=TorchBuild(str(torch.__version__), torch.version.cuda, torch.version.hip),
+        packages=_packages(),
+        variables=stack_variables(dict(os.environ.items() - DEFAULT_ENVIRONMENT.items())),
+    )
 
 
 def _packages() -> dict[str, str]:

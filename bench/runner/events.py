@@ -1,11 +1,13 @@
 """The runner's standard output: one event a line, from any of its processes."""
 
 import fcntl
-import json
 import os
 import sys
 import tempfile
-from typing import Any
+
+from bench.model.events import Event, Planned, Problem, encode
+from bench.model.results import Result
+from bench.privacy import Redactor, secrets_in
 
 
 class Events:
@@ -15,10 +17,15 @@ class Events:
         self._stream = os.fdopen(os.dup(1), "w", errors="backslashreplace")
         os.dup2(2, 1)
         self._lock = tempfile.TemporaryFile()  # noqa: SIM115
+        # An image may hold secrets of its own, of which the host knows nothing.
+        self._redact = Redactor(secrets_in(os.environ))
 
-    def send(self, event: str, **body: Any) -> None:
-        line = json.dumps({"event": event, **body}) if self._as_json else _for_people(event, body)
-        if line:
+    def send(self, event: Event) -> None:
+        if isinstance(event, Result):
+            event.rewrite_text(self._redact)
+        elif isinstance(event, Problem):
+            event = Problem(self._redact(event.message), event.exit)
+        if line := encode(event) if self._as_json else _for_people(event):
             fcntl.lockf(self._lock, fcntl.LOCK_EX)
             try:
                 self._stream.write(line + "\n")
@@ -27,9 +34,12 @@ class Events:
                 fcntl.lockf(self._lock, fcntl.LOCK_UN)
 
 
-def _for_people(event: str, body: dict[str, Any]) -> str:
-    if event == "result":
-        return f"{body['status']:8} {body['id']} {body['message']}".rstrip()
-    if event == "plan":
-        return "\n".join(body["cases"]) if "--plan" in sys.argv else f"{len(body['cases'])} cases"
-    return f"error: {body['message']}" if event == "problem" else ""
+def _for_people(event: Event) -> str:
+    match event:
+        case Result():
+            return f"{event.status:8} {event.id} {event.message}".rstrip()
+        case Planned():
+            return "\n".join(event.cases) if "--plan" in sys.argv else f"{len(event.cases)} cases"
+        case Problem():
+            return f"error: {event.message}"
+    return ""

@@ -11,6 +11,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from bench.model.events import (
+    Finished,
+    SuiteEnded,
+    SuiteOutput,
+)
+from bench.model.results import Kind
 from bench.runner.events import Events
 from bench.runner.processes import on_parent_death
 from bench.signals import interrupt_once
@@ -18,7 +24,7 @@ from bench.signals import interrupt_once
 MOST_OUTPUT = 1 << 20
 
 
-def run(command: list[str], folder: Path, log: Path, timeout: float) -> tuple[int, list[str]]:
+def run(command: list[str], folder: Path, log: Path, timeout: float) -> tuple[int, Kind, str]:
     """The exit code, and the kind and cause of anything that kept it from ending by itself."""
     try:
         with log.open("wb") as output:
@@ -26,11 +32,11 @@ def run(command: list[str], folder: Path, log: Path, timeout: float) -> tuple[in
                 command, cwd=folder, stdout=output, stderr=output, start_new_session=True
             )
     except OSError as error:
-        return 0, ["start-up", f"cannot start {command[0]}: {error.strerror}"]
+        return 0, Kind.START_UP, f"cannot start {command[0]}: {error.strerror}"
     try:
-        return process.wait(timeout), []
+        return process.wait(timeout), Kind.NONE, ""
     except subprocess.TimeoutExpired:
-        return 0, ["hang", f"did not end within {timeout:g} s"]
+        return 0, Kind.HANG, f"did not end within {timeout:g} s"
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -49,12 +55,14 @@ def main() -> None:
             word.replace("{junit}", str(junit)).replace("{python}", sys.executable)
             for word in command
         ]
-        code, trouble = run(command, folder, log, timeout)
+        code, trouble, cause = run(command, folder, log, timeout)
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - MOST_OUTPUT))
             output = file.read().decode(errors="replace")
         xml = base64.b64encode(junit.read_bytes() if junit.is_file() else b"").decode()
-    events.send("finished", code=code, trouble=trouble, output=output, xml=xml)
+    events.send(SuiteOutput(output))
+    events.send(SuiteEnded(code, xml, trouble, cause))
+    events.send(Finished())
 
 
 main()

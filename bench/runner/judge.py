@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from bench.cases import Case, Sample, Shape
-from bench.departures import Departures
-from bench.errors import Violation
+from bench.model.cases import Case, Sample, Shape
+from bench.model.departures import Departures
+from bench.model.errors import ContractError
+from bench.model.results import Kind
 from bench.ops import OPS, Expected, Problem
 from bench.ops.formats import FORMATS
 from bench.probes.layouts import as_integers, same_bits
@@ -50,18 +51,18 @@ class Judge:
         self._verdict = Verdict("passed")
         self._accepted: dict[Payload, tuple[Record, Sequence[Expected]]] = {}
 
-    def verdict(self, records: Sequence[Record], violations: list[Violation]) -> Verdict:
+    def verdict(self, records: Sequence[Record], violations: list[ContractError]) -> Verdict:
         verdict = self._verdict
         for number, record in enumerate(records):
             try:
                 self._judge(record, records[max(number - 2, 0) : number][::-1])
-            except Violation as violation:
+            except ContractError as violation:
                 call = f"call {number + 1} of {len(records)}: " if len(records) > 1 else ""
-                violations = [*violations, Violation(violation.kind, f"{call}{violation}")]
+                violations = [*violations, ContractError(violation.kind, f"{call}{violation}")]
                 break
         if violations:
             verdict.kind = violations[0].kind
-            verdict.status = "error" if verdict.kind == "cpu-fallback" else "failed"
+            verdict.status = "error" if verdict.kind == Kind.CPU_FALLBACK else "failed"
             verdict.message = "; ".join(dict.fromkeys(map(str, violations)))
         return verdict
 
@@ -96,7 +97,7 @@ class Judge:
                 self._check_values(record, n, e, earlier) for n, e in enumerate(expectations)
             ]
             if any(problems):
-                raise Violation("wrong-value", "; ".join(filter(None, problems)))
+                raise ContractError(Kind.WRONG_VALUE, "; ".join(filter(None, problems)))
             self._accepted.setdefault(record.payload, (record, expectations))
         if self._op.same_on_all_ranks:
             self._digest(record.first_seen[0], expectations[0])
@@ -104,8 +105,8 @@ class Judge:
             self._op.outputs, record.kept or (), record.first_seen, strict=False
         ):
             if not same_bits(kept.to(seen.device), seen):
-                raise Violation(
-                    "result-overwritten", f"{name} was right, then changed after the call"
+                raise ContractError(
+                    Kind.RESULT_OVERWRITTEN, f"{name} was right, then changed after the call"
                 )
 
     def _check_form(self, record: Record, index: int, expected: Expected) -> None:
@@ -114,21 +115,23 @@ class Judge:
         if sample.tiled:
             shape[-2] = sample.shape[self._op.row_axis]
         if record.devices[index].type != self._device.type:
-            kind = "cpu-fallback" if record.devices[index].type == "cpu" else "wrong-device"
-            raise Violation(kind, f"{name} is on {record.devices[index]}, not on {self._device}")
+            kind = Kind.CPU_FALLBACK if record.devices[index].type == "cpu" else Kind.WRONG_DEVICE
+            raise ContractError(
+                kind, f"{name} is on {record.devices[index]}, not on {self._device}"
+            )
         if list(got.shape) != shape:
-            raise Violation(
-                "wrong-shape", f"{name} has shape {tuple(got.shape)}, expected {tuple(shape)}"
+            raise ContractError(
+                Kind.WRONG_SHAPE, f"{name} has shape {tuple(got.shape)}, expected {tuple(shape)}"
             )
         if got.dtype != getattr(torch, expected.dtype):
-            raise Violation(
-                "wrong-dtype", f"{name} is {got.dtype}, expected torch.{expected.dtype}"
+            raise ContractError(
+                Kind.WRONG_DTYPE, f"{name} is {got.dtype}, expected torch.{expected.dtype}"
             )
         if expected.strides and got.numel() and not sample.tiled:
             strides = zip(shape, record.strides[index], expected.strides, strict=True)
             if any(size > 1 and found != wanted for size, found, wanted in strides):
                 message = f"{name} has strides {record.strides[index]}, declared {expected.strides}"
-                raise Violation("wrong-strides", message)
+                raise ContractError(Kind.WRONG_STRIDES, message)
 
     def _check_values(
         self, record: Record, index: int, expected: Expected, earlier: Sequence[Record]

@@ -8,9 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bench.cases import Case
-from bench.errors import Exit
-from bench.results import Result
+from bench.model.cases import Case
+from bench.model.errors import Exit
+from bench.model.events import (
+    Canary,
+    Problem,
+)
+from bench.model.results import Kind, Result
 from bench.runner import canary
 from bench.runner.batches import Batch, Crew
 from bench.runner.events import Events
@@ -47,7 +51,7 @@ class Lane:
                     if self._site.job.selftest and decided.exists():
                         break
                     result = self.run(crew, case, seed)
-                    self._events.send("result", **result.to_json())
+                    self._events.send(result)
                     if result.red:
                         decided.touch()
                         code = max(code, Exit.INFRASTRUCTURE if result.infrastructure else Exit.RED)
@@ -55,7 +59,7 @@ class Lane:
             code = Exit.INTERRUPTED
         except Exception:
             code = Exit.INFRASTRUCTURE
-            self._events.send("problem", message=traceback.format_exc(), exit=int(code))
+            self._events.send(Problem(traceback.format_exc(), code))
         finally:
             self.dismiss()
         os._exit(code)
@@ -108,7 +112,7 @@ class Lane:
         )
         if result.red and case.world_size > 1:
             self._suspect = subject
-        if verdict.kind in ("hang", "refusal-mismatch"):
+        if verdict.kind in (Kind.HANG, Kind.REFUSAL_MISMATCH):
             self._hung.add(subject)
             if result.seconds > seconds + 2:
                 self._hung_at_first_call.add(subject)
@@ -126,7 +130,7 @@ class Lane:
                 self._run_canary(self._ranks)
                 return self._ranks
             message = f"the ranks did not start: {verdict.message}"
-            self._cannot_start[crew] = replace(verdict, kind="start-up", message=message)
+            self._cannot_start[crew] = replace(verdict, kind=Kind.START_UP, message=message)
             self.dismiss()
         return None
 
@@ -135,8 +139,8 @@ class Lane:
             self._canary_ran = True
             case = canary.case(ranks.crew.world_size)
             verdict = merge(case, ranks.run(case, 0, DEFAULT_TIMEOUT, True, restarts_clock=False))
-            caught = verdict.kind == "wrong-value"
-            self._events.send("canary", caught=caught, message=verdict.message)
+            caught = verdict.kind == Kind.WRONG_VALUE
+            self._events.send(Canary(caught, verdict.message))
 
     def dismiss(self) -> None:
         ranks, self._ranks, self._suspect = self._ranks, None, None

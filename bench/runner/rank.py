@@ -11,8 +11,9 @@ import torch
 import torch.distributed as dist
 
 from bench import registry
-from bench.cases import Case, Sample
-from bench.errors import Unsupported
+from bench.model.cases import Case, Sample
+from bench.model.errors import Unavailable, Unsupported
+from bench.model.results import Kind
 from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
 from bench.registry import PROVIDERS, Provider
@@ -41,7 +42,7 @@ def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Conne
         platform.serve(seat, loop)
     except Exception as error:
         for link in links:
-            link.send(raised(error, "start-up"))
+            link.send(raised(error, Kind.START_UP))
 
 
 class Rank:
@@ -77,7 +78,7 @@ class Rank:
                 else Trial(self, case, provider, seed).run()
             )
         except Exception as error:
-            return raised(error, "harness")
+            return raised(error, Kind.HARNESS)
 
     def _set_up(self, provider: Provider) -> Verdict | None:
         if provider.setup is None:
@@ -88,7 +89,8 @@ class Rank:
                 with self.phase("start-up"):
                     provider.setup()
             except Unsupported as refusal:
-                self._setups[provider.setup] = Verdict("skipped", "platform", str(refusal))
+                kind = Kind.PLATFORM if isinstance(refusal, Unavailable) else Kind.UNSUPPORTED
+                self._setups[provider.setup] = Verdict("skipped", kind, str(refusal))
             except Exception as error:
                 self._setups[provider.setup] = unusable(provider, error)
         return self._setups[provider.setup]

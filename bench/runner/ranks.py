@@ -13,8 +13,9 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.cases import Case
-from bench.job import Job
+from bench.model.cases import Case
+from bench.model.job import Job
+from bench.model.results import Kind
 from bench.platforms import Platform, Seat
 from bench.probes.payloads import draw_payload
 from bench.runner import rank
@@ -25,7 +26,7 @@ from bench.runner.verdicts import Verdict
 PHASE_SECONDS = {"start-up": 300.0, "first call": 45.0, "compilation": 300.0, "large input": 180.0}
 COMPILER_SECONDS = 1800.0
 """Those deadlines stretch this far while a rank is waiting for a compiler that it started."""
-GRACE_SECONDS = {"crash": 0.1, "exception": 1.0}
+GRACE_SECONDS = {Kind.CRASH: 0.1, Kind.EXCEPTION: 1.0}
 """How long the other ranks get once the case is lost."""
 
 
@@ -139,7 +140,7 @@ class Ranks:
             if self._links[number].poll():
                 message: Verdict | str = self._links[number].recv()
                 return message
-        return Verdict("error", "crash", self._workers[number].ending(), healthy=False)
+        return Verdict("error", Kind.CRASH, self._workers[number].ending(), healthy=False)
 
     def _with_output(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
         for number, verdict in verdicts.items():
@@ -161,7 +162,7 @@ class Ranks:
             state = "timed out waiting" if waiting else "hung, and timed out"
             message = f"{state} after {seconds:.3g} s ({phase} deadline){where}"
             verdicts[number] = Verdict(
-                "error", "hang", message, output, waiting=waiting, healthy=False
+                "error", Kind.HANG, message, output, waiting=waiting, healthy=False
             )
         return verdicts
 

@@ -6,8 +6,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from bench.errors import BenchError, InfrastructureError, UsageError
-from bench.job import Job
+from bench.model.errors import BenchError, InfrastructureError, UsageError
+from bench.model.job import Job
 from bench.platforms import Platform
 from bench.platforms.base import make_current
 from bench.runner.processes import FORK, Worker

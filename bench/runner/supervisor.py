@@ -6,13 +6,17 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
 from bench import platforms, registry
-from bench.cases import COMPILED_MODES
-from bench.errors import Exit, InfrastructureError
-from bench.job import Job
+from bench.model.cases import COMPILED_MODES
+from bench.model.errors import Exit, InfrastructureError
+from bench.model.events import (
+    Finished,
+    Planned,
+)
+from bench.model.job import Job
+from bench.model.results import Kind
 from bench.runner import environment
 from bench.runner.batches import Batch
 from bench.runner.events import Events
@@ -22,42 +26,38 @@ from bench.runner.ranks import Site
 from bench.runner.scout import Scout
 from bench.runner.survey import survey
 from bench.runner.verdicts import Verdict, to_result
+from bench.scratch import scratch_folder
 
 
 def supervise(job: Job, events: Events) -> Exit:
     registry.load()
     platform = platforms.named(job.platform)
-    with tempfile.TemporaryDirectory(prefix="accel-bench-", ignore_cleanup_errors=True) as scratch:
-        with closing(Scout(job, platform, Path(scratch))) as scout:
+    with scratch_folder() as scratch:
+        with closing(Scout(job, platform, scratch)) as scout:
             found = scout.ask(survey, job)
         plan, platform.hardware = found.plan, found.hardware
-        events.send(
-            "plan",
-            cases=[case.id for case in plan.cases],
-            left_out=plan.left_out,
-            required=plan.required,
-            hardware=asdict(found.hardware),
-        )
+        ids = [case.id for case in plan.cases]
+        events.send(Planned(ids, plan.left_out, plan.required, found.hardware))
         if job.plan_only:
-            events.send("finished")
+            events.send(Finished())
             return Exit.GREEN
-        events.send("environment", **environment.describe())
+        events.send(environment.describe())
         for case, reason in found.skips:
             for seed in job.seeds:
-                skipped = to_result(case, seed, Verdict("skipped", "platform", reason))
-                events.send("result", **skipped.to_json())
+                skipped = to_result(case, seed, Verdict("skipped", Kind.PLATFORM, reason))
+                events.send(skipped)
         if platform.name == "cpu" and any(case.mode in COMPILED_MODES for case in plan.cases):
             # Saves each rank two seconds. Elsewhere the import may open the driver.
             importlib.import_module("torch._inductor.compile_fx")
         gc.freeze()
-        site = Site(job, platform, Path(scratch))
+        site = Site(job, platform, scratch)
         timed = any(case.sample.sequence == "timed" for case in plan.cases)
         lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
         code = max(
             _run_lanes(site, events, [b for b in found.batches if not b.fills_memory], lanes),
             _run_lanes(site, events, [b for b in found.batches if b.fills_memory], 1),
         )
-    events.send("finished")
+    events.send(Finished())
     return code
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import registry
-from bench.cases import Case
-from bench.errors import InfrastructureError
-from bench.job import Job
+from bench.model.cases import Case
+from bench.model.errors import InfrastructureError
+from bench.model.job import Job
 from bench.ops import OPS
 from bench.platforms import Hardware, Platform, current
 from bench.probes.coverage import is_past_int32

@@ -13,8 +13,9 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_leaves
 
 from bench import modes
-from bench.cases import Case
-from bench.departures import Departures
+from bench.model.cases import Case
+from bench.model.departures import Departures
+from bench.model.results import Kind
 from bench.modes.base import bind
 from bench.ops import OPS
 from bench.platforms import Platform
@@ -38,7 +39,7 @@ def time_case(rank: Rank, case: Case, provider: Provider) -> Verdict:
     try:
         return Verdict("passed", speed=_measure(rank, case, provider))
     except Exception as error:
-        return raised(error, "exception")
+        return raised(error, Kind.EXCEPTION)
     finally:
         rank.platform.release_memory()
 

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from bench import modes
-from bench.cases import Case, Sample
-from bench.departures import Departures
-from bench.errors import Unsupported, Violation
+from bench.model.cases import Case, Sample
+from bench.model.departures import Departures
+from bench.model.errors import ContractError, Unsupported
+from bench.model.results import Kind
 from bench.modes.base import bind
 from bench.ops import OPS
 from bench.probes.allocations import DIRT, GuardedAllocations, soil
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
     from bench.runner.rank import Rank
 
 _DAMAGE = {
-    "input": ("input-modified", "the call changed its argument {}"),
-    "surroundings": ("out-of-bounds", "the call wrote to the memory around its argument {}"),
+    "input": (Kind.INPUT_MODIFIED, "the call changed its argument {}"),
+    "surroundings": (Kind.OUT_OF_BOUNDS, "the call wrote to the memory around its argument {}"),
 }
 
 
@@ -63,7 +64,7 @@ class Trial:
         self._payloads: dict[tuple[int, int, str], Payload] = {}
         self._slots: dict[int, dict[str, Placed | Copied]] = {}
         self._records: list[Record] = []
-        self._violations: list[Violation] = []
+        self._violations: list[ContractError] = []
         self._observed: dict[str, str] = {}
         self._function: Callable[..., Any] | None = None
         self._mode: modes.Mode | None = None
@@ -85,7 +86,7 @@ class Trial:
         except RuntimeError as error:
             if "far" in self._case.sample.layouts.values() and "memory" in str(error):
                 return Verdict(
-                    "skipped", "platform", "no memory for a view that spans 2^31 elements"
+                    "skipped", Kind.PLATFORM, "no memory for a view that spans 2^31 elements"
                 )
             raise
         self._platform.cpu_fallbacks()
@@ -94,18 +95,20 @@ class Trial:
                 self._take(number, step, payload)
             self._platform.synchronize()
             if fallbacks := self._platform.cpu_fallbacks():
-                raise Violation("cpu-fallback", f"{', '.join(fallbacks)} ran on the CPU")
+                raise ContractError(Kind.CPU_FALLBACK, f"{', '.join(fallbacks)} ran on the CPU")
             self._observed |= self._mode.finish() if self._mode else {}
         except Unsupported as refused:
             refusal = str(refused) or "refused by the provider"
-        except Violation as violation:
+        except ContractError as violation:
             self._violations.append(violation)
         except Exception as error:
             if self._huge and isinstance(error, torch.OutOfMemoryError):
                 reason = "not enough free device memory for more than 2^31 elements"
-                return Verdict("skipped", "platform", reason, healthy=False)
+                return Verdict("skipped", Kind.PLATFORM, reason, healthy=False)
             api_moved = self._provider.libraries and _is_api_mismatch(error)
-            verdict = unusable(self._provider, error) if api_moved else raised(error, "exception")
+            verdict = (
+                unusable(self._provider, error) if api_moved else raised(error, Kind.EXCEPTION)
+            )
             verdict.healthy = self._device_survived()
             return verdict
 
@@ -114,7 +117,7 @@ class Trial:
         verdict.observed |= self._observed
         verdict.refused = refusal is not None
         if refusal and verdict.status == "passed":
-            return Verdict("skipped", "unsupported", refusal, refused=True)
+            return Verdict("skipped", Kind.UNSUPPORTED, refusal, refused=True)
         return verdict
 
     def _device_survived(self) -> bool:
@@ -228,9 +231,11 @@ class Trial:
                 watching.enter_context(allocations)
             returned = function(*tensors)
         if overrun := allocations.overrun():
-            self._violations.append(Violation("out-of-bounds", f"the call {overrun}"))
+            self._violations.append(ContractError(Kind.OUT_OF_BOUNDS, f"the call {overrun}"))
         if evidence and not sightings:
-            self._violations.append(Violation("fallback", f"{evidence.of} did not handle the call"))
+            self._violations.append(
+                ContractError(Kind.FALLBACK, f"{evidence.of} did not handle the call")
+            )
         elif evidence:
             self._observed["handled by"] = ", ".join(sorted(set(sightings or ())))
         return returned
@@ -251,7 +256,7 @@ class Trial:
         names = self._op.outputs
         if len(outputs) != len(names) or not all(isinstance(o, torch.Tensor) for o in outputs):
             found = ", ".join(type(output).__name__ for output in outputs[:4]) or "nothing"
-            raise Violation("wrong-type", f"returned {found} in place of {', '.join(names)}")
+            raise ContractError(Kind.WRONG_TYPE, f"returned {found} in place of {', '.join(names)}")
         # A functional collective's result is complete once something uses it.
         return [output.wait() if hasattr(output, "wait") else output for output in outputs]
 
@@ -265,4 +270,4 @@ class Trial:
             in_place = self._departures.in_place and not read_only
             if damage := placed.damage(payload.own[name], in_place):
                 kind, message = _DAMAGE[damage]
-                self._violations.append(Violation(kind, message.format(name)))
+                self._violations.append(ContractError(kind, message.format(name)))

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bench.cases import Case
+from bench.model.cases import Case
+from bench.model.results import Kind, Result, Status
 from bench.registry import Provider
-from bench.results import Result, Status
 
 
 @dataclass
 class Verdict:
     status: Status
-    kind: str = ""
+    kind: Kind = Kind.NONE
     message: str = ""
     detail: str = ""
     """A traceback, a stack dump or the rank's last output."""
@@ -33,7 +33,7 @@ class Verdict:
     """Whether this rank can take another case."""
 
 
-def raised(error: Exception, kind: str) -> Verdict:
+def raised(error: Exception, kind: Kind) -> Verdict:
     summary = f"{type(error).__name__}: {error}".strip()[:2000]
     return Verdict("error", kind, summary, traceback.format_exc()[-16_000:], healthy=False)
 
@@ -45,7 +45,7 @@ def unusable(provider: Provider, error: Exception) -> Verdict:
         f"{name} {importlib.metadata.version(owners[name][0]) if name in owners else '?'}"
         for name in provider.libraries or ("torch",)
     ]
-    verdict = raised(error, "library")
+    verdict = raised(error, Kind.LIBRARY)
     return replace(
         verdict, message=f"cannot use {', '.join(versions)}: {verdict.message}", healthy=True
     )
@@ -71,10 +71,10 @@ def merge(case: Case, verdicts: Mapping[int, Verdict]) -> Verdict:
     )
     refusing = [rank for rank, v in by_rank.items() if v.refused]
     red = {rank: v for rank, v in by_rank.items() if v.status in ("failed", "error")}
-    if 0 < len(refusing) < case.world_size and all(v.kind == "hang" for v in red.values()):
+    if 0 < len(refusing) < case.world_size and all(v.kind == Kind.HANG for v in red.values()):
         reason = by_rank[refusing[0]].message
         message = f"only {name_ranks(refusing)} refused the input ({reason}); all ranks must agree"
-        return replace(whole, status="error", kind="refusal-mismatch", message=message)
+        return replace(whole, status="error", kind=Kind.REFUSAL_MISMATCH, message=message)
     if red:
         return _merge_red(whole, red, case.world_size)
     if skipped := [v for v in by_rank.values() if v.status == "skipped"]:
@@ -85,13 +85,13 @@ def merge(case: Case, verdicts: Mapping[int, Verdict]) -> Verdict:
                 f"every rank is within the bound, but {name_ranks(differing)} returned other bits "
                 f"than rank {members[0]}: the order of the adds depends on the rank"
             )
-            return replace(whole, status="failed", kind="ranks-disagree", message=message)
+            return replace(whole, status="failed", kind=Kind.RANKS_DISAGREE, message=message)
     return whole
 
 
 def _merge_red(whole: Verdict, red: dict[int, Verdict], world_size: int) -> Verdict:
     # When a rank dies, its peers raise "connection closed": lead with the cause.
-    order = ("crash", "start-up", "library", "harness", "exception", "hang")
+    order = (Kind.CRASH, Kind.START_UP, Kind.LIBRARY, Kind.HARNESS, Kind.EXCEPTION, Kind.HANG)
     place = {kind: index for index, kind in enumerate(order)}
     lead = min(red, key=lambda r: (place.get(red[r].kind, len(order)), red[r].waiting))
     first = red[lead]

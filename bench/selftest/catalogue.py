@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bench.cases import Case
+from bench.model.cases import Case
+from bench.model.results import Kind
 from bench.ops import OPS
 from bench.registry import provider
 
@@ -28,7 +29,7 @@ KINDS = {
 @dataclass(frozen=True)
 class Fault:
     kind: int
-    symptom: str
+    symptom: Kind
     """The result's kind. Red in any other way would be an accident, not a catch."""
     where: str
     """Cases whose id matches run first, to save time. The rest of the suite follows if need be."""
@@ -43,7 +44,7 @@ def fault(
     name: str,
     function: Callable[..., Any],
     where: str = "",
-    symptom: str = "wrong-value",
+    symptom: Kind = Kind.WRONG_VALUE,
     **options: Any,
 ) -> None:
     FAULTS[op, f"fault.k{kind}.{name}"] = Fault(kind, symptom, where)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.providers.evidence import dispatched
 from bench.providers.pytorch import platform_fp8
 from bench.registry import Rewrite
@@ -38,7 +39,7 @@ def _falls_back(when: Step) -> Step:
 
 def _fallback(name: str, when: Step, where: str) -> None:
     evidence = dispatched("selftest.honest")
-    fault(11, QUANT, name, _falls_back(when), where, "fallback", evidence=evidence, **CUSTOM_OPS)
+    fault(11, QUANT, name, _falls_back(when), where, Kind.FALLBACK, evidence=evidence, **CUSTOM_OPS)
 
 
 _fallback("exact_fit_declined", lambda x: x.nbytes == 1 << 20, "tiled")
@@ -53,7 +54,14 @@ def _matmul_then_scatter(a: Tensor, b: Tensor, dim: int, group: ProcessGroup) ->
 def _rewrite(name: str, fused: str, expected: bool) -> None:
     rewrite = Rewrite("_c10d_functional.reduce_scatter", fused, lambda _: {}, expected)
     fault(
-        11, SCATTER, name, _matmul_then_scatter, "", "rewrite", rewrite=rewrite, modes=("compile",)
+        11,
+        SCATTER,
+        name,
+        _matmul_then_scatter,
+        "",
+        Kind.REWRITE,
+        rewrite=rewrite,
+        modes=("compile",),
     )
 
 
@@ -66,7 +74,7 @@ for _name, _where in (
     ("fake_strides", "transposed"),
     ("hidden_mutation", ""),
 ):
-    _symptom = "input-modified" if _name == "hidden_mutation" else "opcheck"
+    _symptom = Kind.INPUT_MODIFIED if _name == "hidden_mutation" else Kind.OPCHECK
     fault(12, QUANT, _name, _through(_name), _where, _symptom, modes=("opcheck",), **CUSTOM_OPS)
 fault(
     12,
@@ -74,7 +82,7 @@ fault(
     "pins_size",
     _through("pins_size"),
     "12x256",
-    "recompile",
+    Kind.RECOMPILE,
     modes=("compile-dynamic",),
     **CUSTOM_OPS,
 )
@@ -90,7 +98,7 @@ fault(
     "float32_when_compiled",
     normaliser(weigh=_float32_when_compiled),
     "tp2.*bfloat16|bfloat16.*tp2",
-    "wrong-dtype",
+    Kind.WRONG_DTYPE,
     modes=("compile",),
 )
 correct(

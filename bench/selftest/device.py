@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.providers.limits import GPUS
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import CORRECT, Step, before
@@ -83,7 +84,7 @@ _gpu_fault(
     "int32_kernel",
     before(QUANT, lambda x: _kernels().copy_with_int32(x)),
     "far",
-    "exception",
+    Kind.EXCEPTION,
 )
 _gpu_fault(
     6,
@@ -91,7 +92,7 @@ _gpu_fault(
     "unmasked_store",
     before(QUANT, lambda x: _kernels().copy_without_mask(x)),
     "203",
-    "out-of-bounds",
+    Kind.OUT_OF_BOUNDS,
 )
 for _op in (QUANT, "all_reduce"):
     _gpu_fault(8, _op, "round_frozen_in_graph", _flag_frozen(_op), modes=("graph",), factory=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import (
     CORRECT,
@@ -54,7 +55,11 @@ fault(1, QUANT, "truncates", quantiser(encode=lambda q, fp8: chop(q, 20).to(fp8)
 fault(1, QUANT, "rounds_through_half", quantiser(encode=lambda q, fp8: q.half().to(fp8)))
 fault(1, QUANT, "top_binade_saturates", quantiser(encode=_top_binade_saturates))
 fault(
-    1, QUANT, "e5m2", quantiser(encode=lambda q, _: q.to(torch.float8_e5m2)), symptom="wrong-dtype"
+    1,
+    QUANT,
+    "e5m2",
+    quantiser(encode=lambda q, _: q.to(torch.float8_e5m2)),
+    symptom=Kind.WRONG_DTYPE,
 )
 fault(1, NORM, "sigmoid_gate", normaliser(gated=lambda x, gate: x.float() * gate.float().sigmoid()))
 fault(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.providers.pytorch_layer import dequantised
 from bench.selftest.catalogue import fault
 from bench.selftest.layer_parts import (
@@ -66,7 +67,13 @@ _add(1, "subtracts_mean", residual_norm(energy=lambda h, _: h.var(-1, False, Tru
 _add(2, "squares_in_dtype", residual_norm(energy=_squares_in_dtype), "/float16.*large")
 _add(4, "one_block_only", residual_norm(energy=_first_8192), "x8193")
 _add(5, "residual_assumed_dense", before(ADD, as_if_dense, 1), r"residual\.")
-_add(6, "residual_in_place", after(ADD, lambda _, x, r, *__: r.add_(x)), "83x768", "input-modified")
+_add(
+    6,
+    "residual_in_place",
+    after(ADD, lambda _, x, r, *__: r.add_(x)),
+    "83x768",
+    Kind.INPUT_MODIFIED,
+)
 
 _silu = _of(SILU)
 _silu(1, "quick_gelu", activation(lambda g, up: g * (1.702 * g).sigmoid() * up), "83x512")

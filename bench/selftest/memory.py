@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import CORRECT, Step, after, as_if_dense, before, beyond
 
@@ -97,14 +98,14 @@ fault(5, GATHER, "one_row_stride", before(GATHER, _one_row_stride), "packed")
 fault(6, QUANT, "peak_reads_past_end", _peak_reads_on, "203")
 fault(6, NORM, "masks_by_multiplying", before(NORM, _masks_by_multiplying), "/37x")
 fault(6, SCATTER, "masks_by_multiplying", before(SCATTER, _masks_by_multiplying, 1), "/3[78]x")
-fault(6, "all_reduce", "overruns_output", _overruns_output, "/37x", "out-of-bounds")
+fault(6, "all_reduce", "overruns_output", _overruns_output, "/37x", Kind.OUT_OF_BOUNDS)
 fault(
     6,
     "all_gather",
     "writes_behind_input",
     after("all_gather", lambda _, x, *__: beyond(x, 1).zero_()),
     "",
-    "out-of-bounds",
+    Kind.OUT_OF_BOUNDS,
 )
 fault(
     6,
@@ -112,7 +113,7 @@ fault(
     "in_place",
     after("all_reduce", lambda out, x, _: x.copy_(out)),
     "",
-    "input-modified",
+    Kind.INPUT_MODIFIED,
 )
 fault(
     6,
@@ -120,9 +121,9 @@ fault(
     "gate_as_scratch",
     after(NORM, lambda _, x, gate, *__: gate.sigmoid_()),
     "",
-    "input-modified",
+    Kind.INPUT_MODIFIED,
 )
 fault(6, "reduce_scatter", "zeros_left_unwritten", _skips_zeros, "blank")
 fault(6, GATHER, "beta_zero_times_garbage", _adds_to_empty)
 for _op in ("all_reduce", NORM):
-    fault(6, _op, "result_buffer_reused", _reuses_buffer(_op), "again", "result-overwritten")
+    fault(6, _op, "result_buffer_reused", _reuses_buffer(_op), "again", Kind.RESULT_OVERWRITTEN)

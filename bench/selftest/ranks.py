@@ -10,6 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.model.results import Kind
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import (
     CORRECT,
@@ -79,7 +80,12 @@ fault(7, "all_reduce", "power_of_two_ranks", _pairs_only, "tp3")
 fault(7, "all_gather", "own_shard_first", _own_first)
 fault(7, "all_gather", "reshapes_not_joins", _reshapes_not_joins)
 fault(
-    7, "reduce_scatter", "axis_moved_backwards", _axis_moved_backwards, "x.*x.*dim2", "wrong-shape"
+    7,
+    "reduce_scatter",
+    "axis_moved_backwards",
+    _axis_moved_backwards,
+    "x.*x.*dim2",
+    Kind.WRONG_SHAPE,
 )
 fault(7, "reduce_scatter", "slice_by_global_rank", _slice_by_global_rank, "tp4.*alternate")
 fault(7, NORM, "local_statistics", _local_statistics, "tp2.*groups1-")
@@ -175,9 +181,16 @@ def _subtracts_own_term(x: Tensor, dim: int, group: ProcessGroup) -> Tensor:
     return own_slice(CORRECT["all_reduce"](x, group) - x + x, dim, group)
 
 
-fault(10, "all_reduce", "own_term_first", _own_term_first, "tp3", "ranks-disagree")
+fault(10, "all_reduce", "own_term_first", _own_term_first, "tp3", Kind.RANKS_DISAGREE)
 fault(
-    10, "all_reduce", "own_order_when_large", _own_order_when_large, "tp3.*tiled", "ranks-disagree"
+    10,
+    "all_reduce",
+    "own_order_when_large",
+    _own_order_when_large,
+    "tp3.*tiled",
+    Kind.RANKS_DISAGREE,
 )
-fault(10, "all_reduce", "one_rank_in_float32", _last_rank_adds_in_float32, "tp3", "ranks-disagree")
+fault(
+    10, "all_reduce", "one_rank_in_float32", _last_rank_adds_in_float32, "tp3", Kind.RANKS_DISAGREE
+)
 fault(10, "reduce_scatter", "extra_roundings", _subtracts_own_term)

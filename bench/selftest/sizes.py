@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from bench.model.results import Kind
 from bench.selftest.catalogue import fault
 from bench.selftest.parts import (
     CORRECT,
@@ -42,7 +43,7 @@ for _op in (QUANT, NORM, "all_reduce"):
     fault(3, _op, "row_offset", before(_op, offsets_wrap), "tp.*far")
 fault(3, NORM, "gate_offset", before(NORM, offsets_wrap, 1), "tp.*far")
 
-fault(4, QUANT, "empty_launch", _no_empty_launch, "/0x", "exception")
+fault(4, QUANT, "empty_launch", _no_empty_launch, "/0x", Kind.EXCEPTION)
 fault(
     4,
     QUANT,

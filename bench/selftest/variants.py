@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from bench.errors import Unsupported
 from bench.lazy import torch
+from bench.model.errors import Unsupported
 from bench.selftest.catalogue import correct
 from bench.selftest.parts import (
     CORRECT,

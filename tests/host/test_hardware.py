@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from bench.errors import InfrastructureError
 from bench.host.container import Container
 from bench.host.hardware import choices, cuda, rocm
 from bench.host.hardware.leases import lease
 from bench.host.matrix import Target
+from bench.model.errors import InfrastructureError
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.errors import UsageError
 from bench.host.matrix import json_schema, load_matrix
+from bench.model.errors import UsageError
 
 CLEAN = """\
 defaults:

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.cases import DTYPES, Case, Sample
-from bench.departures import Departures
+from bench.model.cases import DTYPES, Case, Sample
+from bench.model.departures import Departures
 from bench.ops.formats import FORMATS
 from bench.probes.payloads import draw_payload
 from bench.probes.values import PATTERNS

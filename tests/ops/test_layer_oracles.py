@@ -8,8 +8,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.cases import DTYPES, Case, Sample
-from bench.departures import Departures
+from bench.model.cases import DTYPES, Case, Sample
+from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
 from bench.probes.payloads import as_given, draw_payload

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from bench import registry
-from bench.cases import Case
-from bench.departures import Departures
+from bench.model.cases import Case
+from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.probes.payloads import draw_payload
 from bench.runner.judge import Judge, Payload

@@ -2,9 +2,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.cases import Case, Sample
-from bench.errors import BenchError
 from bench.host.repro.bisection import narrow
+from bench.model.cases import Case, Sample
+from bench.model.errors import BenchError
 from bench.repro import tensors
 from bench.repro.rules import PROBED_SIZES, rule_for
 from bench.repro.shrink import Shrinker, fit

@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.errors import Exit, InfrastructureError, UsageError
 from bench.host.engine import OWNER_LABEL, engine, owner, remove_leftovers
 from bench.host.images import ensure_image
 from bench.host.matrix import Target
 from bench.host.places import InContainer
 from bench.host.request import Request
 from bench.host.terminal import Terminal, print_error
-from bench.privacy import has_secret_name
+from bench.model.errors import Exit, InfrastructureError, UsageError
 
 
 def _containerised(request: Request) -> Target:
@@ -49,7 +48,7 @@ def shell(request: Request, command: Sequence[str]) -> int:
         flags = ["--interactive", "--label", f"{OWNER_LABEL}={owner()}"]
         flags += ["--tty"] if sys.stdin.isatty() else []
         flags += ["--cap-add", "SYS_PTRACE"]  # For a debugger.
-        secrets = {name: value for name, value in container.env.items() if has_secret_name(name)}
+        secrets = target.secret_env
         address = {"DOCKER_HOST": target.engine} if target.engine else {}
         try:
             return subprocess.call(container.docker_run(*flags), env=os.environ | secrets | address)

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from bench.errors import Exit
 from bench.host.merge import by_target, join
 from bench.host.reports.changes import compare
 from bench.host.reports.text import counted
 from bench.host.runs import load_runs
 from bench.host.terminal import Terminal
+from bench.model.errors import Exit
 
 MOST_SHOWN = 20
 

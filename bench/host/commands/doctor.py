@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.errors import BenchError, Exit, InfrastructureError
 from bench.host.engine import engine
 from bench.host.hardware import VENDORS, choices, host_root
 from bench.host.hardware.leases import passthrough_of
@@ -15,6 +14,7 @@ from bench.host.images import find, stack_files
 from bench.host.matrix import Target
 from bench.host.request import Request
 from bench.host.terminal import Terminal
+from bench.model.errors import BenchError, Exit, InfrastructureError
 
 Check = Callable[[], str]
 """Returns what it found, or raises what is wrong."""

@@ -6,11 +6,15 @@ from functools import partial
 from pathlib import Path
 
 from bench import registry
-from bench.errors import BenchError, Exit, InfrastructureError
 from bench.host.events import job_events
 from bench.host.places import OnHost, place_of
 from bench.host.reports.text import counted
 from bench.host.request import Request
+from bench.model.errors import BenchError, Exit, InfrastructureError
+from bench.model.events import (
+    LeftOut,
+    Planned,
+)
 from bench.suites import preview
 
 
@@ -19,8 +23,8 @@ def plan(requests: Sequence[Request]) -> Exit:
         cases, left_out = planned_cases(request)
         cases = request.job.share(cases)
         print(f"# {request.name}: {counted(len(cases), 'case')}")
-        for reason in dict.fromkeys(left_out.values()):
-            names = ", ".join(name for name in left_out if left_out[name] == reason)
+        for reason in dict.fromkeys(each.reason for each in left_out):
+            names = ", ".join(dict.fromkeys(e.provider for e in left_out if e.reason == reason))
             print(f"# left out ({reason}): {names}")
         print(*cases, sep="\n")
         for name in request.external:
@@ -30,10 +34,10 @@ def plan(requests: Sequence[Request]) -> Exit:
     return Exit.GREEN
 
 
-def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
+def planned_cases(request: Request) -> tuple[list[str], list[LeftOut]]:
     target = request.target
     if request.only is not None:
-        return list(request.only), {}
+        return list(request.only), []
     if target and not request.job.plugins:
         registry.load()
         planned = preview(request.job)
@@ -50,7 +54,8 @@ def planned_cases(request: Request) -> tuple[list[str], dict[str, str]]:
         say = partial(print, "#", file=sys.stderr)
         with place_of(target, say, request.overrides.mounts, with_devices=False) as place:
             event, *_ = job_events(place, job)
-    return event["cases"], event["left_out"]
+    assert isinstance(event, Planned)
+    return event.cases, event.left_out
 
 
 def _docker_run(request: Request) -> str:

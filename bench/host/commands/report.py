@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.errors import Exit
 from bench.host.merge import by_target, copy_joined, join
 from bench.host.reports.publish import publish
 from bench.host.runs import TargetRun, load_runs, new_run_folder, runs_folder
 from bench.host.terminal import Terminal
+from bench.model.errors import Exit
 
 
 def report(

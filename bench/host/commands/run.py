@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.errors import Exit, UsageError
 from bench.host.claims import check_unused, claim, prepare, store_request
 from bench.host.execute import Execution
 from bench.host.reports.publish import publish
@@ -22,6 +21,7 @@ from bench.host.runs import (
     write_atomically,
 )
 from bench.host.terminal import Terminal, print_error
+from bench.model.errors import Exit, UsageError
 
 NIGHT = "8h"
 

@@ -5,12 +5,15 @@ from contextlib import closing
 from dataclasses import replace
 
 from bench import registry
-from bench.errors import Exit, InfrastructureError
 from bench.host.events import job_events
 from bench.host.reports.text import headline
 from bench.host.request import Request
 from bench.host.terminal import Terminal
-from bench.results import Result
+from bench.model.errors import Exit, InfrastructureError
+from bench.model.events import (
+    Planned,
+)
+from bench.model.results import Result
 
 Key = tuple[str, str]
 
@@ -70,14 +73,13 @@ def _run(
         closing(job_events(place, job)) as events,
     ):
         for event in events:
-            kind = event.pop("event")
-            if kind == "plan":
-                terminal.print(f"{request.name}: selftest on {event['hardware']['name']}")
-                for name, reason in event["left_out"].items():
-                    left_out[reason].add(name)
-            if kind != "result":
+            if isinstance(event, Planned):
+                terminal.print(f"{request.name}: selftest on {event.hardware.name}")
+                for absent in event.left_out:
+                    left_out[absent.reason].add(absent.provider)
+            if not isinstance(event, Result):
                 continue
-            result = Result(**event)
+            result = event
             key = (result.op, result.provider)
             if result.infrastructure:
                 raise InfrastructureError(f"{result.id}: {result.message}")

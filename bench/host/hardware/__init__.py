@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.errors import InfrastructureError
 from bench.host.hardware import cuda, neuron, rocm
 from bench.host.hardware.base import Device, Passthrough, Vendor
+from bench.model.errors import InfrastructureError
 
 __all__ = ["VENDORS", "Device", "Passthrough", "choices", "host_root"]
 

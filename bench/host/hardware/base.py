@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from bench.errors import InfrastructureError
+from bench.model.errors import InfrastructureError
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.errors import InfrastructureError
 from bench.host.hardware.base import Device, Passthrough
+from bench.model.errors import InfrastructureError
 
 ADVICE = "Install the NVIDIA driver; `nvidia-smi` must be on PATH and list the GPUs."
 MASKS: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bench.errors import InfrastructureError
 from bench.host.hardware import VENDORS, Device, Passthrough, choices, host_root
 from bench.host.hardware.base import require_nodes
 from bench.host.matrix import Target
+from bench.model.errors import InfrastructureError
 
 # Not TMPDIR, which Slurm and CI systems set per job.
 LOCKS = Path("/tmp")

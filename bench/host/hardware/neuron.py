@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.errors import InfrastructureError
 from bench.host.hardware.base import Device, Passthrough, with_nodes
+from bench.model.errors import InfrastructureError
 
 ADVICE = "Install aws-neuronx-dkms and load it (`modprobe neuron`); /dev/neuron0 must exist."
 MASKS: tuple[str, ...] = ()

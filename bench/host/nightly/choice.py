@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bench.errors import UsageError, unknown
 from bench.host.claims import stored_request
 from bench.host.request import Overrides, Request, resolve
 from bench.host.runs import TargetRun, dated_runs, load_runs, runs_folder
+from bench.model.errors import UsageError, unknown
 
 _SAME_CASES = {"plugins", "seed", "repeat", "timeout", "jobs"}
 """Options that leave the choice of cases alone."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.errors import InfrastructureError
 from bench.host.nightly.workers import LocalWorker, Worker
 from bench.host.request import Request
 from bench.host.terminal import Terminal
+from bench.model.errors import InfrastructureError
 
 GRACE_SECONDS = 75
 """For a stopped worker to save, and to remove its container."""

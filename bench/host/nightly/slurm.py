@@ -11,12 +11,11 @@ from pathlib import Path
 
 import submitit
 
-from bench.errors import InfrastructureError
-from bench.host.claims import secrets_of, stored_request
+from bench.host.claims import stored_request
 from bench.host.matrix import Slurm
 from bench.host.nightly.workers import work
 from bench.host.request import Overrides, Request
-from bench.privacy import redact
+from bench.model.errors import InfrastructureError
 from bench.signals import interrupt_once
 
 _ENDINGS = {
@@ -121,7 +120,7 @@ class SlurmWorker:
         where = f"on {self._node}" if self._node else "before it was scheduled"
         reason = "" if self._reason == "None" else f": {self._reason}"
         cause = f"Slurm job {self._id} {_ENDINGS[self._state]} {where} ({self._state}{reason})"
-        return redact(f"{cause}\n{tail}".strip(), secrets_of(self._request))
+        return self._request.redact(f"{cause}\n{tail}".strip())
 
     def stop(self) -> str:
         self._poll()

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from bench.errors import UsageError
 from bench.host.execute import Execution
 from bench.host.request import Request
 from bench.host.runs import TargetRun
 from bench.host.terminal import Terminal, print_error
+from bench.model.errors import UsageError
 
 
 class Worker(Protocol):

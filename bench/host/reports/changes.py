@@ -8,7 +8,7 @@ from typing import Any
 from bench.host.reports.slowdowns import FLOOR, ceiling_ratio, slowdowns
 from bench.host.reports.text import by_cause, headline
 from bench.host.runs import TargetRun
-from bench.results import Result
+from bench.model.results import Result
 
 
 @dataclass(frozen=True)

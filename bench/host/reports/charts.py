@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from bench.host.reports.text import headline
 from bench.host.runs import TargetRun
-from bench.results import Result
+from bench.model.results import Result
 
 MOST_DOTS = 60
 MOST_VALUES = 4

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.cases import DTYPES
 from bench.host.reports.text import tally
 from bench.host.runs import TargetRun
+from bench.model.cases import DTYPES
 
 EXTERNAL = "external"
 

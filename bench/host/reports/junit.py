@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from bench.cases import DTYPES
 from bench.host.reports.text import headline, printable
 from bench.host.runs import TargetRun, write_atomically
-from bench.results import Result
+from bench.model.cases import DTYPES
+from bench.model.results import Result
 
 _OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": Skipped}
 

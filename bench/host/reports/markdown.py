@@ -8,7 +8,7 @@ from bench.host.reports.changes import Changes
 from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable
 from bench.host.runs import TargetRun, write_atomically
-from bench.results import Result
+from bench.model.results import Result
 
 MOST_LINES = 10
 MOST_CHARACTERS = 200

@@ -12,7 +12,7 @@ from bench.host.reports import charts, grid
 from bench.host.reports.changes import Changes, stack_of
 from bench.host.reports.text import by_cause, counted, headline, printable, rate
 from bench.host.runs import TargetRun, write_atomically
-from bench.results import Result
+from bench.model.results import Result
 
 MOST_CHARACTERS = 300
 """Of a message in the table of all results. results.jsonl has the rest."""

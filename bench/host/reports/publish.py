@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.errors import Exit, UsageError
 from bench.host.reports.changes import Changes, compare
 from bench.host.runs import TargetRun, dated_runs, target_folders
 from bench.host.terminal import Terminal, print_error
+from bench.model.errors import Exit, UsageError
 
 NIGHTS_SEARCHED = 60
 

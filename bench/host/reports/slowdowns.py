@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from bench.results import Result
+from bench.model.results import Result
 
 FLOOR = 0.10
 """A smaller change is never reported."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from bench.results import Result, Status
+from bench.model.results import Result, Status
 
 UNITS = {"gb_s": "GB/s", "tflop_s": "TFLOP/s", "bus_gb_s": "GB/s (bus)"}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.errors import BenchError, Exit, InfrastructureError, UsageError
 from bench.host.matrix import load_matrix
 from bench.host.places import place_of
 from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal
+from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
 from bench.repro.order import tries_needed
 
 

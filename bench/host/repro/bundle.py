@@ -1,7 +1,6 @@
 """The files of a bundle. Free text passes through `scrub` on its way in."""
 
 import getpass
-import os
 import pprint
 import re
 import shlex
@@ -15,7 +14,7 @@ from bench.host.container import Container
 from bench.host.hardware.leases import usual_passthrough
 from bench.host.reports.text import printable
 from bench.host.repro.failure import Failure, Findings
-from bench.privacy import redact, secrets_in
+from bench.privacy import redact
 from bench.repro.order import tries_needed
 
 _STACK = re.compile(
@@ -27,7 +26,7 @@ def scrub(text: str) -> str:
     """Without this host's variables, names and paths, and without device serial numbers."""
     text = re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", text)
     text = re.sub(r"GPU-[0-9a-f-]{16,}", "[device]", text)
-    text = redact(text, secrets_in(os.environ, only_by_name=False))
+    text = redact(text)
     for name in {socket.gethostname(), getpass.getuser()} - {"root", "localhost"}:
         text = re.sub(rf"\b{re.escape(name)}\b", "[redacted]", text)
     return printable(text)
@@ -81,7 +80,7 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
         "result": failure.result,
         "shrunk": shrunk,
         "hardware": seen["hardware"],
-        "call": printable(redact(shrunk["call"], secrets_in(os.environ, only_by_name=True))),
+        "call": printable(redact(shrunk["call"])),
         "actual": actual,
         "summary": "\n".join([*actual.partition("\n")[0].split("; "), *shrunk["needs"]]),
         "cases": [

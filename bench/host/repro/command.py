@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.errors import BenchError, Exit, InfrastructureError, UsageError
 from bench.host.engine import engine
 from bench.host.images import build, content_tag, find
 from bench.host.repro.bundle import bundle_files, write_bundle
 from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal, print_error
+from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
 
 
 @dataclass(frozen=True)

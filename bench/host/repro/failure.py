@@ -13,7 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.errors import UsageError, unknown
 from bench.host.claims import stored_request
 from bench.host.events import events
 from bench.host.matrix import Target
@@ -21,9 +20,15 @@ from bench.host.places import OnHost, Place, place_of
 from bench.host.reports.text import by_cause
 from bench.host.request import Overrides, Request
 from bench.host.runs import TargetRun, load_runs
-from bench.job import Job
+from bench.model.errors import UsageError, unknown
+from bench.model.events import (
+    BundleFile,
+    Confirmed,
+    Shrunk,
+)
+from bench.model.job import Job
+from bench.model.results import Result
 from bench.repro.order import Order
-from bench.results import Result
 
 MOST_EARLIER_CASES = 2000
 _CONTAINER_KEYS = ("platform", "arch", "base", "devices", "cdi", "shm_size", "memory")
@@ -110,10 +115,12 @@ class Failure:
             path = Path(folder, "order.json")
             path.write_text(json.dumps(asdict(order)))
             for event in events(place, ["-m", "bench.repro", place.bring(path), *job.arguments()]):
-                if event["event"] == "file":
-                    findings.files[event["name"]] += base64.b64decode(event["content"])
-                elif event["event"] != "finished":
-                    setattr(findings, event["event"], event)
+                if isinstance(event, BundleFile):
+                    findings.files[event.name] += base64.b64decode(event.content)
+                elif isinstance(event, Confirmed):
+                    findings.confirmed = asdict(event)
+                elif isinstance(event, Shrunk):
+                    findings.shrunk = asdict(event)
         return findings
 
 

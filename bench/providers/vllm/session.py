@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
-from bench.cases import MODES
 from bench.lazy import torch
+from bench.model.cases import MODES
 from bench.registry import provider
 
 ENV = {

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench import registry
-from bench.errors import UsageError
 from bench.host.known import Known, KnownFailures, wildcard
 from bench.host.known_file import load_known
 from bench.host.matrix import load_matrix
-from bench.job import Job
-from bench.results import INFRASTRUCTURE_KINDS, Result
+from bench.model.errors import UsageError
+from bench.model.job import Job
+from bench.model.results import INFRASTRUCTURE_KINDS, Result
 from bench.suites import preview
 
 

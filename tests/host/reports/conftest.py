@@ -1,7 +1,7 @@
 import pytest
 
 from bench.host.runs import TargetRun
-from bench.results import Result
+from bench.model.results import Result
 
 
 def _result(name="8-normal", status="passed", provider="torch", dtype="float16", **more):

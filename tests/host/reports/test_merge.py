@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from bench.host.merge import join
 from bench.host.runs import load_runs
-from bench.job import Job
+from bench.model.job import Job
 
 
 def shard(number, count, plan="same"):

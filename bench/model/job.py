@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from bench.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
-from bench.errors import UsageError, unknown
+from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
+from bench.model.errors import UsageError, unknown
 
 MAX_RANKS = 64
 MAX_RESULTS = 2_000_000
@@ -36,7 +36,8 @@ class Job:
     dtypes: list[str] = _many("--dtype")
     modes: list[str] = _many("--mode")
     world_sizes: list[int] = _many("--world-size", int)
-    keyword: str = _one("--keyword", str, "")
+    keyword: list[str] = _many("--keyword")
+    """A case's id must hold one of these."""
     cases: list[str] = _many("--case")
     plugins: list[str] = _many("--plugin")
     shard: str = _one("--shard", str, "")
@@ -62,6 +63,7 @@ class Job:
     events: bool = _switch("--events")
 
     def __post_init__(self) -> None:
+        self.keyword = [self.keyword] if isinstance(self.keyword, str) else self.keyword
         self.dtypes = list(dict.fromkeys(DTYPE_SPELLINGS.get(name, name) for name in self.dtypes))
         for what, words, valid in (
             ("suite", [self.suite], SUITES),
@@ -91,6 +93,9 @@ class Job:
         """The shard's number, from 1, and the number of shards."""
         number, count = (self.shard or "1/1").split("/")
         return int(number), int(count)
+
+    def matches(self, case_id: str) -> bool:
+        return not self.keyword or any(word in case_id for word in self.keyword)
 
     def share(self, plan: list[T]) -> list[T]:
         """What falls to this shard."""

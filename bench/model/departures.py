@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bench.errors import UsageError, unknown
+from bench.model.errors import UsageError, unknown
 
 _CHOICES = {
     "fp8_dtype": ("float8_e4m3fn", "float8_e4m3fnuz"),

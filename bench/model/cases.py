@@ -1,5 +1,6 @@
 """What a case is, and how it is named."""
 
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,20 @@ PLATFORMS = ("cpu", "cuda", "rocm", "neuron", "xla-cpu")
 SUITES = ("smoke", "upstream", "full", "perf")
 
 Shape = tuple[int, ...]
+
+
+def _spelled(number: float) -> str:
+    """Six digits, or as many as it takes for the text to mean this number alone."""
+    short = f"{number:g}"
+    return short if float(short) == number else repr(number)
+
+
+def format_1_id(case_id: str) -> str:
+    """The id as run folders of format 1 spell it, with every parameter cut to six digits."""
+    stem, slash, name = case_id.rpartition("/")
+    shape, dash, traits = name.partition("-")
+    long_number = r"(?=[\d.]{7})\d+(\.\d+)?(e[-+]\d+)?"
+    return stem + slash + shape + dash + re.sub(long_number, lambda n: f"{float(n[0]):g}", traits)
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,7 @@ class Sample:
         parts = [
             "x".join(map(str, self.shape)),
             f"{self.values}.{self.aim}" if self.aim else self.values,
-            *(f"{name}{value:g}" for name, value in self.params.items()),
+            *(f"{name}{_spelled(value)}" for name, value in self.params.items()),
             *(f"{name}.{layout}" for name, layout in self.layouts.items()),
             "tiled" if self.tiled else "",
             self.split,

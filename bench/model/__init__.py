@@ -1,0 +1,1 @@
+"""The data that host and runner share. It needs only the standard library."""

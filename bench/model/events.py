@@ -1,0 +1,137 @@
+"""What a program beside the devices tells the host. Each event is one line of JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from bench.model.errors import Exit
+from bench.model.results import Kind, Result
+from bench.model.stack import Hardware, Software
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A provider of one op that cannot run here."""
+
+    op: str
+    provider: str
+    reason: str
+    foreign: bool = False
+    """It is written for other platforms, so nothing is missing from this one."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    cases: list[str]
+    left_out: list[LeftOut]
+    required: list[str]
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class Canary:
+    caught: bool
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The program cannot go on."""
+
+    message: str
+    exit: Exit
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The last event of a program that did all of its work."""
+
+
+@dataclass(frozen=True)
+class SuiteOutput:
+    """More of what an external suite printed."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class SuiteEnded:
+    code: int
+    xml: str
+    """Its JUnit file, in base64."""
+    trouble: Kind = Kind.NONE
+    """What kept it from ending by itself."""
+    cause: str = ""
+
+
+@dataclass(kw_only=True)
+class Confirmed(Software):
+    """How often a failure showed again."""
+
+    failed: int
+    passed: int
+    tried: int
+    otherwise: str
+    """How the last try ended."""
+    hardware: Hardware
+
+
+@dataclass(frozen=True)
+class BundleFile:
+    """More of one file of a bundle."""
+
+    name: str
+    content: str
+    """In base64."""
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    runs: list[dict[str, Any]]
+    """The cases with their seeds, as the bundle's own harness reads them. The last one fails."""
+    id: str
+    message: str
+    failed: int
+    tried: int
+    needs: list[str]
+    call: str
+    elements: list[int]
+    """Before and after."""
+    seconds: float
+    out_of_time: bool
+
+
+Event = (
+    Planned
+    | Software
+    | Canary
+    | Result
+    | Problem
+    | Finished
+    | SuiteOutput
+    | SuiteEnded
+    | Confirmed
+    | BundleFile
+    | Shrunk
+)
+EVENTS: dict[str, type[Event]] = {
+    "plan": Planned,
+    "environment": Software,
+    "canary": Canary,
+    "result": Result,
+    "problem": Problem,
+    "finished": Finished,
+    "suite-output": SuiteOutput,
+    "suite-ended": SuiteEnded,
+    "confirmed": Confirmed,
+    "file": BundleFile,
+    "shrunk": Shrunk,
+}
+_NAMES = {kind: name for name, kind in EVENTS.items()}
+PREFIX = b'{"event": "'
+"""Tells an event from anything else on the same stream."""
+
+
+def encode(event: Event) -> str:
+    body = event.to_json() if isinstance(event, Result) else asdict(event)
+    return json.dumps({"event": _NAMES[type(event)], **body})

@@ -1,0 +1,36 @@
+"""The hardware and software that cases run on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Hardware:
+    platform: str
+    name: str
+    arch: str
+    devices: int
+    memory_bytes: int = 0
+    """Of one device."""
+    driver: str = ""
+    departures: dict[str, Any] = field(default_factory=dict)
+    fp8: bool = True
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: str
+    cuda: str | None = None
+    hip: str | None = None
+
+
+@dataclass(kw_only=True)
+class Software:
+    """As the runner finds it. Empty until a runner has reported."""
+
+    python: str = ""
+    kernel: str = ""
+    torch: TorchBuild | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    """The accelerator stack's settings in the runner's environment."""
