@@ -2,9 +2,10 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #     "nox>=2025.2.9",
-#     "docker>=7.1",
+#     "docker>=7.2",
 #     "jinja2>=3.1",
 #     "junitparser>=3.1",
+#     "packaging>=23",
 #     "pydantic>=2.7",
 #     "pyyaml>=6",
 #     "rich>=13",
