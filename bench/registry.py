@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS
-from bench.model.departures import Departures
+from bench.model.departures import for_dtype
 from bench.model.errors import UsageError, unknown
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +26,8 @@ class Evidence:
     of: str
     watch: Callable[[], AbstractContextManager[list[str]]]
     """Wraps a call, and yields a list that stays empty unless the kernel ran."""
+    ops: tuple[str, ...] = ()
+    """How the names of the ops begin that show it in a compiler's graph, if any do."""
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,12 @@ class Provider:
     def built_in(self) -> bool:
         return getattr(self.function, "__module__", "").startswith("bench.")
 
-    def departures_on(self, hardware: Mapping[str, Any]) -> dict[str, Any]:
-        """What the hardware declares, overridden by what the provider does."""
-        return {**hardware, **(self.departures() if callable(self.departures) else self.departures)}
+    def departures_on(self, hardware: Mapping[str, Any], dtype: str) -> dict[str, Any]:
+        """What the hardware declares for this dtype, overridden by what the provider does."""
+        from bench.ops import OPS
+
+        own = self.departures() if callable(self.departures) else self.departures
+        return for_dtype(hardware, dtype) | for_dtype(own, dtype, OPS[self.op].intermediates)
 
     def answers_to(self, name: str) -> bool:
         return is_variant(self.name, name)
@@ -115,8 +120,6 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
         raise UsageError(unknown("provider option", key, Provider.__dataclass_fields__))
     for key in options.keys() & {*_CHOICES, "libraries"}:
         options[key] = _words(key, options[key])
-    if isinstance(options.get("departures"), Mapping):
-        Departures.of(options["departures"])
 
     def register(function: Function) -> Function:
         from bench.ops import OPS
@@ -125,6 +128,8 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
             raise UsageError(unknown("op", op, OPS))
         if (op, name) in PROVIDERS:
             raise UsageError(f"duplicate provider: {op} already has one named {name!r}")
+        if not callable(departures := options.get("departures", {})):
+            for_dtype(departures, "", OPS[op].intermediates)
         PROVIDERS[op, name] = Provider(op, name, function, **options)
         return function
 

@@ -31,11 +31,14 @@ class Kind(StrEnum):
     EXCEPTION = "exception"
     CRASH = "crash"
     HANG = "hang"
+    GIVEN_UP = "given-up"
     REFUSAL_MISMATCH = "refusal-mismatch"
     # Infrastructure.
     START_UP = "start-up"
     LIBRARY = "library"
     CPU_FALLBACK = "cpu-fallback"
+    COMPILER = "compiler"
+    MEMORY = "memory"
     HARNESS = "harness"
     # Skips.
     UNSUPPORTED = "unsupported"
@@ -50,7 +53,9 @@ class Kind(StrEnum):
     STOPPED_EARLY = "stopped-early"
 
 
-INFRASTRUCTURE_KINDS = frozenset({Kind.START_UP, Kind.LIBRARY, Kind.CPU_FALLBACK, Kind.HARNESS})
+INFRASTRUCTURE_KINDS = frozenset(
+    {Kind.START_UP, Kind.LIBRARY, Kind.CPU_FALLBACK, Kind.COMPILER, Kind.MEMORY, Kind.HARNESS}
+)
 """Errors that say nothing about the code under test."""
 
 

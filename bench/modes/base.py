@@ -9,6 +9,8 @@ import torch
 from torch.distributed import ProcessGroup
 
 from bench.model.cases import Case
+from bench.model.phases import Phase
+from bench.modes.witness import Witness
 from bench.ops.contract import OPS, Setting
 from bench.platforms import Platform
 from bench.registry import Provider
@@ -45,8 +47,9 @@ class Call:
     tensors: Callable[[int], list[torch.Tensor]]
     """The arguments at one of the case's sizes."""
     sizes: list[int]
-    phase: Callable[[str], AbstractContextManager[None]]
+    phase: Callable[[Phase], AbstractContextManager[None]]
     """Moves to another deadline for a while."""
+    witness: Witness
 
 
 class Mode:
@@ -61,7 +64,8 @@ class Mode:
         """Runs before the next call's inputs are written."""
 
     def __call__(self, size: int) -> Any:
-        return self.call.function(*self.call.tensors(size))
+        with self.call.witness.watch():
+            return self.call.function(*self.call.tensors(size))
 
     def warmed(self) -> Callable[..., Any]:
         """After one call, the bare function of the tensors, for timing."""

@@ -1,16 +1,25 @@
 """torch.compile: static, dynamic, and with graph replay."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import torch
 
 from bench.model.errors import ContractError, Unsupported
+from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.modes.base import Call, Mode
 from bench.ops import OPS
 from bench.registry import Rewrite
+
+
+def _every_op(graph: torch.fx.Graph) -> Iterator[str]:
+    """Also those in subgraphs, and those that a higher-order op takes as an argument."""
+    modules = graph.owning_module.modules() if graph.owning_module else ()
+    for each in {graph, *(m.graph for m in modules if isinstance(m, torch.fx.GraphModule))}:
+        for node in each.nodes:
+            wrapped = (arg for arg in node.args if isinstance(arg, torch._ops.OpOverload))
+            yield from map(str, (node.target, *wrapped))
 
 
 class Compile(Mode):
@@ -20,7 +29,7 @@ class Compile(Mode):
         super().__init__(call)
         self._compiled_sizes: set[int] = set()
         self._ops: dict[str, set[str]] = {"before": set(), "after": set()}
-        with call.phase("compilation"):
+        with call.phase(Phase.COMPILATION):
             import torch._dynamo
             import torch._inductor.config
 
@@ -35,32 +44,44 @@ class Compile(Mode):
                 **self.settings,
             )
 
-    def _options(self, rewrite: Rewrite | None) -> dict[str, Any]:
-        if rewrite is None:
+    def _options(self, rewrite: Rewrite | None, seen: set[str]) -> dict[str, Any]:
+        """Inductor's settings, with passes that note the ops of the graph."""
+        options = {}
+        if self.call.witness.reads_graphs:
+            options["pre_grad_custom_pass"] = lambda graph: seen.update(_every_op(graph))
+        elif rewrite is None:
             return {}
-        options = rewrite.inductor_options(self.call.tensors(self.call.sizes[0])[0].dtype)
+        if rewrite:
+            options |= rewrite.inductor_options(self.call.tensors(self.call.sizes[0])[0].dtype)
         vendor_pass = options.pop("post_grad_custom_post_pass", None)
 
         def before(graph: torch.fx.Graph) -> None:
             self._ops["before"].update(str(node.target) for node in graph.nodes)
+            seen.update(_every_op(graph))
 
         def after(graph: torch.fx.Graph) -> None:
             if vendor_pass:
                 vendor_pass(graph)
             self._ops["after"].update(str(node.target) for node in graph.nodes)
+            seen.update(_every_op(graph))
 
         return options | {"post_grad_custom_pre_pass": before, "post_grad_custom_post_pass": after}
 
     def __call__(self, size: int) -> Any:
-        first = size not in self._compiled_sizes
-        self._compiled_sizes.add(size)
-        with (
-            self.call.phase("compilation") if first else nullcontext(),
-            torch._inductor.config.patch(
-                self._options(self.call.provider.rewrite) if first else {}
-            ),
-        ):
+        if size in self._compiled_sizes:
             return self._compiled(*self.call.tensors(size))
+        seen: set[str] = set()
+        with (
+            self.call.phase(Phase.COMPILATION),
+            torch._inductor.config.patch(self._options(self.call.provider.rewrite, seen)),
+        ):
+            returned = self._compiled(*self.call.tensors(size))
+        if seen and self.call.witness.reads_graphs:
+            self.call.witness.read_graph(seen)
+        elif not self._compiled_sizes:  # A later size may reuse a graph that has been read.
+            self.call.witness.miss_calls()
+        self._compiled_sizes.add(size)
+        return returned
 
     def warmed(self) -> Callable[..., Any]:
         super().warmed()

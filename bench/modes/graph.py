@@ -19,8 +19,11 @@ class Graph(Mode):
         with call.provider.capture() as stream:
             for size, graph in self._graphs.items():
                 # NCCL's watchdog thread queries events while we record.
-                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                    self._results[size] = super().__call__(size)
+                with (
+                    torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+                    call.witness.watch("the recorded call"),
+                ):
+                    self._results[size] = call.function(*call.tensors(size))
 
     def prepare(self, size: int) -> None:
         for result in tree_leaves(self._results[size]):

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from bench.model.errors import ContractError, Unsupported
+from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.modes.base import Call, Mode
 
@@ -54,7 +55,7 @@ class Opcheck(Mode):
         self._seen = _CustomOps()
 
     def __call__(self, size: int) -> Any:
-        with self.call.phase("compilation"), self._seen:
+        with self.call.phase(Phase.COMPILATION), self._seen:
             return super().__call__(size)
 
     def finish(self) -> Mapping[str, str]:
@@ -62,7 +63,7 @@ class Opcheck(Mode):
             raise Unsupported("the call dispatches no custom op")
         problems = []
         for op, (args, kwargs) in self._seen.calls.items():
-            with self.call.phase("compilation"), patch.object(torch, "allclose", _allclose):
+            with self.call.phase(Phase.COMPILATION), patch.object(torch, "allclose", _allclose):
                 outcomes = torch.library.opcheck(op, args, kwargs, raise_exception=False)
             problems += [
                 f"{op} {test}: {said}" for test, said in outcomes.items() if said != "SUCCESS"

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
+from bench.model.departures import Departures
 from bench.ops.contract import Argument, Expected, Op, Problem, Setting
 from bench.ops.formats import FLOAT32, FORMATS, FP8
 from bench.ops.sums import EXACT_IN_FLOAT32
@@ -72,6 +74,11 @@ class BlockScaledMatmul(Op):
 
     def flops(self, sample: Sample, ranks: int) -> int:
         return 2 * math.prod(sample.shape)
+
+    def likely_departures(
+        self, declared: Departures, outputs: Sequence[torch.Tensor]
+    ) -> list[dict[str, Any]]:
+        return [{"fp8_accumulator_bits": 14}]
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
         a, b, a_scales, b_scales = map(problem.own, self.tensors)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.model.departures import Departures
+from bench.model.departures import Departures, is_on
 from bench.model.errors import UsageError
 from bench.ops.formats import Format
 from bench.probes.bits import Bits
@@ -43,6 +44,8 @@ class Problem:
     whole_numbers: bool
     shape: Shape = ()
     """The sample's."""
+    may_flush: bool = False
+    """Arithmetic may flush float32 and bfloat16 subnormals, as vendors' compilers make it."""
 
     def own(self, name: str) -> torch.Tensor:
         """This rank's argument."""
@@ -52,28 +55,48 @@ class Problem:
         """The error of one permitted rounding; infinite where it may overflow."""
         number = number or self.format
         error = number.half_step(values)
-        if self.departures.truncates:
+        if self.truncates(number):
             error *= 2
-        if self.departures.flush_subnormals:
-            error.masked_fill_(values.abs() < number.tiny, number.tiny)
+        if self.flushes(number):
+            error.masked_fill_(values.abs() < 2 * number.tiny, number.tiny)
         return error.masked_fill_(values.abs() > number.max, math.inf)
 
+    def rounding_of(self, intermediate: str, values: torch.Tensor) -> torch.Tensor | float:
+        """The error of one of the op's `intermediates`: none, unless the provider rounds it."""
+        return self.rounding(values) if intermediate in self.departures.rounds else 0.0
+
+    def truncates(self, number: Format | None = None) -> bool:
+        return is_on(self.departures.truncates, (number or self.format).name)
+
+    def flushes(self, number: Format | None = None) -> bool:
+        """Whether arithmetic may read and write this format's subnormals as zero."""
+        name = (number or self.format).name
+        by_default = self.may_flush and name in ("float32", "bfloat16")
+        return by_default or is_on(self.departures.flush_subnormals, name)
+
+    def matmuls_flush(self) -> bool:
+        return self.flushes() or is_on(self.departures.matmul_flushes, self.format.name)
+
     def underflow(self, number: Format) -> float:
-        return number.tiny if self.departures.flush_subnormals else number.underflow
+        return number.tiny if self.flushes(number) else number.underflow
 
     def rounded(self, value: torch.Tensor, slack: torch.Tensor) -> Expected:
         """An output that is within `slack` of `value` before its last rounding."""
-        return Expected(value, slack + self.rounding(value.abs() + slack), self.format.name)
+        bound = slack + self.rounding(value.abs() + slack)
+        if self.flushes():
+            may_vanish = value.abs() - slack < self.format.tiny
+            bound = torch.where(may_vanish, torch.maximum(bound, value.abs()), bound)
+        return Expected(value, bound, self.format.name)
 
     def flushed(self, values: torch.Tensor) -> torch.Tensor:
-        """How far an input is from what a platform that flushes subnormals reads."""
+        """How far an input is from what arithmetic that flushes subnormals reads."""
         size = values.abs()
-        return size.masked_fill_(size >= self.format.tiny * self.departures.flush_subnormals, 0)
+        return size.masked_fill_(size >= (self.format.tiny if self.flushes() else 0), 0)
 
     def copied(self, value: torch.Tensor) -> Expected:
-        """An output that only moves its input."""
+        """An output that only moves its input. It flushes nothing unless that is declared."""
         bound, number = torch.zeros_like(value), self.format
-        if self.departures.flush_subnormals:
+        if is_on(self.departures.flush_subnormals, number.name):
             bound.masked_fill_(value.abs() < number.tiny, number.tiny)
         return Expected(value, bound, number.name, verbatim=True)
 
@@ -84,7 +107,7 @@ class Expected:
 
     value: torch.Tensor
     bound: torch.Tensor
-    """Where it is not finite, the element is not judged."""
+    """Where it is not finite, or `value` is not and is no copy, the element is not judged."""
     dtype: str
     verbatim: bool = False
     """A copy: the sign of zero counts, and NaN must stay NaN."""
@@ -115,6 +138,8 @@ class Op(ABC):
     dtypes: ClassVar[dict[str, str]] = {}
     """The tensors that do not have the case's dtype. Integer ones come from `arrange`."""
     outputs: ClassVar[tuple[str, ...]] = ("output",)
+    intermediates: ClassVar[tuple[str, ...]] = ()
+    """The values that a provider may declare to be rounded to the dtype; see `rounding_of`."""
     distributed: ClassVar[bool] = False
     """The last argument is a process group."""
     only_communicates: ClassVar[bool] = False
@@ -164,6 +189,13 @@ class Op(ABC):
     def bus_share(self, ranks: int) -> float:
         """The bytes that cross a rank's link for each byte of x, as nccl-tests counts them."""
         return 0.0
+
+    def likely_departures(
+        self, declared: Departures, outputs: Sequence[torch.Tensor]
+    ) -> list[dict[str, Any]]:
+        """This op's own departures that are tried as the explanation of a wrong result."""
+        others = [name for name in self.intermediates if name not in declared.rounds]
+        return [{"rounds": (*declared.rounds, name)} for name in others]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
         """The nearest sample, no smaller, that is valid for this many ranks."""

@@ -18,7 +18,7 @@ def gated_product(
     error = product.abs() * FLOAT32.unit * (16 + 4 * gate.clamp(-200, 0).abs())
     # exp gives up near the subnormals.
     error += x.abs() * (1 + gate.abs()) * 4 * FLOAT32.tiny + problem.underflow(FLOAT32)
-    if problem.departures.flush_subnormals:
+    if problem.flushes():
         error += problem.format.tiny * (x.abs() + silu.abs())
     return silu, product, error
 

@@ -73,13 +73,15 @@ class GatedRmsNorm(Op):
         early_in_h = torch.maximum(
             (number.nearest(h) - h).abs(), x.abs() * (number.nearest(silu) - silu).abs()
         )
-        if problem.departures.truncates:
+        if problem.truncates():
             early, early_in_h = 2 * early, 2 * early
 
         # Errors in h also reach the scale, as do the adds of the sum of squares.
         drift, scale_error = rms_errors(size, 2 * h_error + early_in_h, energy, problem)
         slack = (h_error + early + (size + h_error + early) * scale_error) * scale * weight.abs()
         slack += problem.underflow(FLOAT32) * (scale + size + weight.abs())
+        if problem.flushes():
+            slack += (size + h_error + early) * (1 + scale_error) * scale * problem.flushed(weight)
 
         overflows = (size * (1 + 2 * number.unit) > number.max).any(-1, keepdim=True)
         overflows |= energy * span * (1 + drift) > FLOAT32.max

@@ -1,25 +1,51 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
+from bench.model.departures import Departures
 from bench.ops.contract import Argument, Expected, Op, Problem, round_up
 from bench.ops.formats import FORMATS, binade
 
 GROUP_SIZES = (128, 64, 32)
 PEAK_FLOOR = 1e-10
+HIGHEST_FLOOR = 1e-4
+"""A least scale above this is not taken for a floor."""
 SCALE_ERROR = 4 * 2.0**-23
 """Four float32 ulps: the floor, a reciprocal, and an approximate divide."""
 QUOTIENT_ERROR = 2 * SCALE_ERROR
 
 
-class GroupQuant(Op):
+class Quantiser(Op):
+    """What the ops share that return FP8 codes and their scales."""
+
+    outputs = ("q", "scales")
+    intermediates = ("scales", "quotients")
+    needs_fp8 = True
+
+    def likely_departures(
+        self, declared: Departures, outputs: Sequence[torch.Tensor]
+    ) -> list[dict[str, Any]]:
+        scales = outputs[1]
+        smallest = float(scales.double().min()) if scales.numel() and not scales.is_meta else 0.0
+        return [
+            *super().likely_departures(declared, outputs),
+            *({"fp8_max": largest} for largest in (224.0, 240.0, 448.0)),
+            *({"scale_format": name} for name in ("ue8m0", "float32")),
+            *({"scale_layout": name} for name in ("any", "column-major", "tma-aligned")),
+            *({"fp8_dtype": "float8_e4m3fnuz", "fp8_max": largest} for largest in (224.0, 240.0)),
+            {"fp8_dtype": "float8_e4m3fn", "fp8_max": 448.0},
+            *([{"scale_floor": float(f"{smallest:.8g}")}] if 0 < smallest < HIGHEST_FLOOR else []),
+        ]
+
+
+class GroupQuant(Quantiser):
     """group_quant(x, group_size): FP8 codes, and one float32 scale per group."""
 
     name = "group_quant"
-    outputs = ("q", "scales")
-    needs_fp8 = True
 
     def upstream(self) -> list[Sample]:
         shapes = [(128, 4096), (64, 2048), (256, 8192), (32, 1024), (512, 4096)]
@@ -68,29 +94,37 @@ def quantised(problem: Problem, size: int) -> tuple[Expected, ...]:
     groups = torch.nn.functional.pad(x, (0, -width % size))
     groups = groups.unflatten(-1, (groups.shape[-1] // size, size))
     peak = groups.abs().amax(-1)
-    scale = (peak / rules.fp8_max).clamp_min(rules.scale_floor or PEAK_FLOOR / rules.fp8_max)
-    scale_bound, open_codes = scale * SCALE_ERROR, ~peak.isfinite()
+    floor = rules.scale_floor or PEAK_FLOOR / rules.fp8_max
+    scale = (peak / rules.fp8_max).clamp_min(floor)
+    rounding = problem.rounding_of("scales", scale * (1 + SCALE_ERROR))
+    scale_bound, open_codes = scale * SCALE_ERROR + rounding, ~peak.isfinite()
+    drift = rounding / scale
     if rules.scale_format == "ue8m0":
         # A float32 log2 cannot tell on which side of a power of two a near miss falls.
-        doubt = SCALE_ERROR * (1 + scale.log2().abs())
+        doubt = SCALE_ERROR * (1 + scale.log2().abs()) + drift
         low, high = 2 * binade(scale * (1 - doubt)), 2 * binade(scale * (1 + doubt))
-        scale, scale_bound = (low + high) / 2, (high - low) / 2
+        scale, scale_bound, drift = (low + high) / 2, (high - low) / 2, torch.zeros_like(scale)
         open_codes |= low != high
-    if rules.flush_subnormals:
-        unsure = ((groups != 0) & (groups.abs() < problem.format.tiny)).any(-1)
-        scale_bound.masked_fill_(peak < problem.format.tiny, math.inf)
-        open_codes |= unsure
+    open_codes |= drift >= 1  # The scale may have been rounded to zero.
+    zero_group = peak < problem.format.tiny if problem.flushes() else peak == 0
+    open_codes |= zero_group & (peak / rules.fp8_max > floor)
 
-    quotient = (groups / scale.unsqueeze(-1)).clamp_(-rules.fp8_max, rules.fp8_max)
-    below = fp8.nearest(quotient * (1 - QUOTIENT_ERROR))
-    above = fp8.nearest(quotient * (1 + QUOTIENT_ERROR))
+    quotient = groups / scale.unsqueeze(-1)
+    least = quotient * ((1 - QUOTIENT_ERROR) / (1 + drift)).unsqueeze(-1)
+    most = quotient.mul_(((1 + QUOTIENT_ERROR) / (1 - drift)).unsqueeze(-1))
+    if "quotients" in rules.rounds:
+        error = problem.rounding(most).copysign_(most)
+        least, most = least - error, most + error
+    if problem.flushes():
+        least.masked_fill_(groups.abs() < problem.format.tiny, 0)
+    below, above = (fp8.nearest(end.clamp_(-rules.fp8_max, rules.fp8_max)) for end in (least, most))
     half_gap = (above - below).div_(2)
     code = below.add_(half_gap).flatten(-2)[..., :width]
     code_bound = half_gap.abs_().masked_fill_(open_codes.unsqueeze(-1), math.inf)
     strides = _scale_strides(scale.shape, rules.scale_layout)
     return (
         Expected(code, code_bound.flatten(-2)[..., :width], fp8.name),
-        Expected(scale, scale_bound, "float32", any_positive=peak == 0, strides=strides),
+        Expected(scale, scale_bound, "float32", any_positive=zero_group, strides=strides),
     )
 
 

@@ -16,6 +16,8 @@ from bench.probes.paging import Pool
 CACHES = ("key_cache", "value_cache")
 MOST_GATHERED = 1 << 20
 """Elements of keys that a general probe may make a call read."""
+VACANT = {"key_cache": 2.0**8, "value_cache": 2.0**14}
+"""What slots past a sequence's end hold: it swamps the result if read, yet overflows nothing."""
 
 
 def _sample(shape: Shape, group: int, block: int = 16, gain: float = 1, **more: int) -> Sample:
@@ -38,6 +40,7 @@ class PagedAttention(Op):
     tensors = ("query", *CACHES, "block_tables", "lengths")
     weights = CACHES
     dtypes: ClassVar = {"block_tables": "int32", "lengths": "int32"}
+    intermediates = ("scores", "query")
     row_axis = 0
     max_width = 8193
 
@@ -61,6 +64,10 @@ class PagedAttention(Op):
             *(_sample((5, 131, 2, head), group, block) for head, group, block in heads),
             replace(_sample((65537, 3, 1, 16), 1, block=4), tiled=True),
             *(replace(_sample((4, 40, 2, 32), 2), layouts={name: "far"}) for name in CACHES),
+            # Memory that was never written may hold NaN, which a weight of zero does not hide.
+            _sample((5, 131, 2, 128), 4, vacant_nan=1),
+            _sample((5, 70, 3, 64), 1, block=32, vacant_nan=1),
+            _sample((3, 2049, 1, 32), 3, vacant_nan=1),
         ]
 
     def arguments(self, sample: Sample) -> dict[str, Argument]:
@@ -76,8 +83,9 @@ class PagedAttention(Op):
         self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits
     ) -> dict[str, torch.Tensor]:
         tables, lengths, vacant = _pool(sample).deal(bits)
+        filling = dict.fromkeys(CACHES, math.nan) if "vacant_nan" in sample.params else VACANT
         caches = {
-            name: drawn[name].masked_fill(vacant[..., None, None], math.nan) for name in CACHES
+            name: drawn[name].masked_fill(vacant[..., None, None], filling[name]) for name in CACHES
         }
         return caches | {"block_tables": tables[None], "lengths": lengths[None]}
 
@@ -102,6 +110,11 @@ class PagedAttention(Op):
         keys, values = keys.nan_to_num(0, 0, 0), values.nan_to_num(0, 0, 0)
         query = query.unflatten(1, (heads, group, head)).transpose(0, 1).flatten(1, 2)
         scores, errors = dot_products(query, keys.mT, problem, head + 2)
+        if "query" in problem.departures.rounds:
+            errors += problem.rounding(query * scale) @ keys.abs().mT / scale
+        if "scores" in problem.departures.rounds:  # Both before and after they are scaled.
+            errors += problem.rounding(scores.abs() + errors)
+            errors += problem.rounding((scores.abs() + errors) * scale) / scale
         scores = (
             scores.mul_(scale).add_(uses.clamp_min(1).log_()).masked_fill_(uses == 0, -math.inf)
         )
@@ -109,9 +122,9 @@ class PagedAttention(Op):
 
         # The dtype may round a weight, the weights in their sum, and a partition's result.
         lost, unit = problem.underflow(problem.format), problem.format.unit
-        if problem.format.name in problem.departures.matmul_flushes:
+        if problem.matmuls_flush():
             lost = problem.format.tiny
-        relative = 3 * unit * (1 + problem.departures.truncates) + terms * (4 * FLOAT32.unit + lost)
+        relative = (6 if problem.truncates() else 3) * unit + terms * (4 * FLOAT32.unit + lost)
         doubt = torch.maximum(most - weights, weights - least).add_(most * relative).add_(lost)
         slack = doubt.mul_(uses) @ values.abs() + 2 * lost + 2 * terms * FLOAT32.tiny
         overflows = (uses @ values.abs() > FLOAT32.max) | (spoiled > 0)

@@ -19,7 +19,7 @@ def sum_over_ranks(
     """The sum of `terms` along axis 0, in any order, with a rounding after each add."""
     number, total = problem.format, terms.sum(0)
     slack = torch.zeros_like(total) if term_errors is None else term_errors.sum(0)
-    if problem.departures.flush_subnormals:
+    if problem.flushes() and not problem.whole_numbers:
         slack += len(terms) * number.tiny
     if len(terms) == 1:
         return Expected(total, slack.masked_fill_(~total.isfinite(), math.inf), number.name)
@@ -46,8 +46,7 @@ def dot_products(
     # The matrix units that take 16-bit inputs truncate when they add.
     unit = FLOAT32.unit if problem.format is FLOAT32 else 2 * FLOAT32.unit
     error = magnitude * math.expm1((additions + 1) * unit) + additions * FLOAT32.underflow
-    departures = problem.departures
-    if departures.flush_subnormals or problem.format.name in departures.matmul_flushes:
+    if problem.matmuls_flush():
         tiny = problem.format.tiny
         error += (a.abs() * (a.abs() < tiny)) @ b.abs() + a.abs() @ (b.abs() * (b.abs() < tiny))
         error += 2 * additions * FLOAT32.tiny + tiny

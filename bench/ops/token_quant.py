@@ -1,14 +1,12 @@
 from bench.model.cases import Sample
-from bench.ops.contract import Argument, Expected, Op, Problem
-from bench.ops.group_quant import quantised
+from bench.ops.contract import Argument, Expected, Problem
+from bench.ops.group_quant import Quantiser, quantised
 
 
-class TokenQuant(Op):
+class TokenQuant(Quantiser):
     """token_quant(x): FP8 codes, and one float32 scale per row."""
 
     name = "token_quant"
-    outputs = ("q", "scales")
-    needs_fp8 = True
 
     def upstream(self) -> list[Sample]:
         return [Sample((83, 1024)), Sample((7, 5137))]

@@ -20,6 +20,7 @@ class TopkSoftmax(Op):
     name = "topk_softmax"
     tensors = ("logits",)
     outputs = ("weights", "ids")
+    intermediates = ("weights", "probabilities")
     max_width = 2049
 
     def upstream(self) -> list[Sample]:
@@ -53,6 +54,8 @@ class TopkSoftmax(Op):
         logits, k = problem.own("logits"), problem.params["k"]
         experts = logits.shape[-1]
         exact, least, most = softmax_range(logits, problem.flushed(logits), experts)
+        doubt = problem.rounding_of("probabilities", most)
+        least, most = (least - doubt).clamp_min_(0), most + doubt
         ids = logits.sort(dim=-1, descending=True, stable=True).indices[..., :k]
         # However ties fall, the j-th weight lies between the j-th least and the j-th most.
         weights, low, high = exact.gather(-1, ids), least.topk(k).values, most.topk(k).values
@@ -63,6 +66,7 @@ class TopkSoftmax(Op):
             weights = weights / weights.sum(-1, keepdim=True)
             low, high = low / high.sum(-1, keepdim=True), high / low.sum(-1, keepdim=True)
         bound = torch.maximum(high - weights, weights - low) + high * (k + 4) * FLOAT32.unit
+        bound += problem.rounding_of("weights", weights + bound)
         tied = (choices.count_nonzero(-1) > 1).double() * experts
         return (
             Expected(weights, bound, "float32"),

@@ -4,7 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.overrides import (
+    TorchFunctionMode,
+    _get_current_function_mode_stack,
+    _pop_mode,
+    _push_mode,
+)
 
 GUARD_BYTES = 4096
 LARGEST_BYTES = 1 << 27
@@ -22,6 +27,13 @@ class GuardedAllocations(TorchFunctionMode):
         super().__init__()
         self._device, self._dirt = device, dirt
         self._guards: list[tuple[torch.Tensor, torch.Size, torch.Tensor]] = []
+
+    def __exit__(self, *_: object) -> None:
+        """The call may have pushed a mode of its own, which stays."""
+        stack = [_pop_mode() for _ in _get_current_function_mode_stack()]
+        for mode in reversed(stack):
+            if mode is not self:
+                _push_mode(mode)
 
     def __torch_function__(
         self,

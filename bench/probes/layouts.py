@@ -109,6 +109,15 @@ class Placed:
     def spoil(self) -> None:
         _poison(self._cells, math.nan)
 
+    def changed(self) -> bool:
+        """Whether the argument's own cells are no longer as `arm` left them."""
+        now = self._watched.clone()
+        held = self._cells.clone()
+        self._watched.copy_(self._before)
+        differs = not same_bits(self._cells, held)
+        self._watched.copy_(now)
+        return differs
+
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
         """What a call did to this argument since `arm`: 'input', 'surroundings' or nothing."""
         if (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()) != self._geometry:
@@ -142,6 +151,9 @@ class Copied:
 
     def spoil(self) -> None:
         """There is no memory to overwrite: the next `write` makes a new tensor."""
+
+    def changed(self) -> bool:
+        return not same_bits(self.tensor.cpu(), self._before)
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
         return None if in_place or same_bits(self.tensor.cpu(), self._before) else "input"

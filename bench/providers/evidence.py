@@ -27,7 +27,7 @@ def dispatched(*prefixes: str) -> Evidence:
         with Watcher():  # type: ignore[no-untyped-call]
             yield sightings
 
-    return Evidence(" or ".join(prefixes), watch)
+    return Evidence(" or ".join(prefixes), watch, prefixes)
 
 
 def called(
@@ -67,4 +67,5 @@ def either(*ways: Evidence) -> Evidence:
             yield sightings
         sightings += [name for names in seen for name in names]
 
-    return Evidence(" or ".join(way.of for way in ways), watch)
+    ops = tuple(op for way in ways for op in way.ops) if all(way.ops for way in ways) else ()
+    return Evidence(" or ".join(way.of for way in ways), watch, ops)

@@ -21,7 +21,7 @@ from bench.platforms import current
 from bench.probes.payloads import draw_payload, shape_on_rank
 from bench.registry import PROVIDERS
 from bench.repro import tensors
-from bench.runner.judge import Judge, Payload
+from bench.runner.oracle import Payload, expect
 from bench.runner.rank import Draw
 
 STACK_PACKAGES = Path("/opt/accel-bench-stack/requirements.txt")
@@ -44,15 +44,14 @@ def noting(folder: Path) -> Draw:
 
 
 def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, bytes]:
-    departures = Departures.of({**current().hardware.departures, **declared})
+    departures = Departures.of({**current().hardware.departures, **declared}, failing.dtype)
     inputs: dict[str, torch.Tensor] = {}
     expected = {}
     for case, sample, stream in (pickle.loads(n.read_bytes()) for n in sorted(notes.iterdir())):
         key, everyone = input_key(case, sample, stream), draw_payload(case, sample, stream)
         inputs |= {f"{key}/{name}": stacked for name, stacked in everyone.items()}
         for rank in range(case.group_size if case == failing else 0):
-            judge = Judge(case, rank, departures, torch.device("cpu"))
-            outputs = judge.expect(Payload(sample, everyone, {}), rank)
+            outputs = expect(case, Payload(sample, everyone, {}), rank, departures, may_flush=True)
             for name, output in zip(OPS[case.op].outputs, outputs, strict=True):
                 expected[f"{key}/rank{rank}/{name}/value"] = output.value
                 expected[f"{key}/rank{rank}/{name}/bound"] = output.bound

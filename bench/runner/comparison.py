@@ -1,6 +1,5 @@
 """One output against its expected values and bounds, element by element."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -17,10 +16,32 @@ class Mismatch:
     """The error as a share of its bound."""
     first_row: int = 0
 
+    @property
+    def nonfinite(self) -> bool:
+        finite = self.got.isfinite()
+        if self.expected.choices is None:
+            finite &= self.expected.value.isfinite()
+        return bool((self.wrong & ~finite).any())
 
-def _well_chosen(got: torch.Tensor, choices: torch.Tensor) -> torch.Tensor:
+    @property
+    def error(self) -> float | None:
+        """As `Violation.error` defines it."""
+        if self.expected.choices is not None:
+            return 1.0
+        value = self.expected.value
+        errors = (self.got - value).abs_()
+        if not (counted := self.wrong & errors.isfinite()).any():
+            return None
+        peaks = (
+            value.abs().masked_fill_(~(value + self.expected.bound).isfinite(), 0).amax(-1, True)
+        )
+        return float(errors.div_(peaks.masked_fill_(peaks == 0, 1))[counted].max())
+
+
+def _well_chosen(got: torch.Tensor, choices: torch.Tensor, judged: torch.Tensor) -> torch.Tensor:
+    """Where the choice is left open, an index must still be in range, and once in its row."""
     index = got.long().clamp(0, choices.shape[-1] - 1)
-    allowed = choices.gather(-1, index.unsqueeze(-1)).squeeze(-1)
+    allowed = choices.gather(-1, index.unsqueeze(-1)).squeeze(-1) | ~judged
     repeated = (got.unsqueeze(-1) == got.unsqueeze(-2)).tril(-1).any(-1)
     return allowed & (index == got) & ~repeated
 
@@ -34,10 +55,12 @@ def compare(
         return None, None, {}
     if expected.verbatim and torch.equal(got.view(torch.int64), value.view(torch.int64)):
         return 0.0, None, {}
-    excess = (got - value).abs_().div_(expected.bound.clamp_min(1e-300))
     if expected.choices is not None:
-        excess = torch.where(_well_chosen(got, expected.choices), 0.0, math.inf).double()
-        excess.masked_fill_(~expected.bound.isfinite(), 0)
+        wrong = ~_well_chosen(got, expected.choices, expected.bound.isfinite())
+        if wrong.any():
+            return None, Mismatch(got, expected, wrong, wrong.double()), {}
+        return 0.0, None, {}
+    excess = (got - value).abs_().div_(expected.bound.clamp_min(1e-300))
     worst = float(excess.max())
     if worst <= 1 and not expected.verbatim and (free is None or not free.any()):
         return worst, None, {}

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
+from bench.probes.allocations import DIRT
+from bench.probes.layouts import as_integers
 from bench.runner.comparison import Mismatch
 
 _RATIOS = {
@@ -14,23 +16,44 @@ _RATIOS = {
 }
 
 
+def looks_unwritten(output: torch.Tensor, mismatch: Mismatch) -> bool:
+    """Whether each wrong element has the bits with which fresh memory is filled."""
+    found = as_integers(output.cpu())[mismatch.wrong].view(torch.uint8).unique().tolist()
+    if len(found) > 1 or found[0] not in DIRT:
+        return False
+    if output.itemsize == 1 and found[0] != 0xFF:  # An ordinary code.
+        return len(mismatch.got[mismatch.wrong]) >= 8
+    # A cast to bfloat16 or FP8 sets every bit of a NaN, so 0/0 looks the same there.
+    narrow = output.dtype == torch.bfloat16 or output.itemsize == 1
+    return not (narrow and found[0] == 0xFF) or bool(mismatch.expected.value[mismatch.wrong].any())
+
+
 def describe(
-    name: str, mismatch: Mismatch, lookalikes: Mapping[str, torch.Tensor], part: str = ""
+    name: str,
+    mismatch: Mismatch,
+    lookalikes: Mapping[str, torch.Tensor],
+    unwritten: bool = False,
+    part: str = "",
 ) -> str:
     got, expected, wrong = mismatch.got, mismatch.expected, mismatch.wrong
     badness = mismatch.excess.nan_to_num(nan=math.inf).masked_fill(~wrong, -1)
     at = tuple(int(i) for i in torch.unravel_index(badness.argmax(), got.shape))
-    index = [i + mismatch.first_row * (axis == got.ndim - 2) for axis, i in enumerate(at)]
+    index = [i + mismatch.first_row if axis == got.ndim - 2 else i for axis, i in enumerate(at)]
     wanted = f"{float(expected.value[at]):.9g}, bound {float(expected.bound[at]):.3g}"
     if expected.any_positive is not None and expected.any_positive[at]:
         wanted = "any positive finite number"
     if expected.choices is not None:
         allowed = expected.choices[at].nonzero().flatten().tolist()
-        wanted = f"one of {allowed[:8]}{' and more' * (len(allowed) > 8)}, once in its row"
+        wanted = f"one of {allowed[:8]} and more" if len(allowed) > 8 else f"one of {allowed}"
+        if not expected.bound[at].isfinite():
+            wanted = f"any index below {expected.choices.shape[-1]}"
+        wanted += ", once in its row"
     count = f"{int(wrong.sum())} of {wrong.numel()} elements are off {part}".strip()
     worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {wanted}"
     patterns = [] if part else list(_places(wrong))
-    if expected.choices is None:
+    if unwritten:
+        patterns.append("all of them with the bits that unwritten memory has here")
+    elif expected.choices is None:
         patterns += _values(mismatch, lookalikes)
     return "; ".join([f"{name}: {count}", worst, *patterns])
 
@@ -62,8 +85,10 @@ def _values(mismatch: Mismatch, lookalikes: Mapping[str, torch.Tensor]) -> Itera
         if other.shape == wrong.shape and got.any() and torch.equal(other[wrong], got):
             yield f"equals {label}"
             return
-    if not got.isfinite().any():
-        yield "all of them NaN or infinite, as unwritten or out-of-bounds memory is here"
+    if got.isnan().all() and not value.any():
+        yield "all of them NaN where zero is right, as after 0/0"
+    elif not got.isfinite().any():
+        yield "all of them NaN" if got.isnan().all() else "all of them NaN or infinite"
     elif not got.any():
         yield "all of them zero"
     elif len(got) >= 4:

@@ -100,6 +100,8 @@ class Lane:
             verdict = replace(
                 timed,
                 error_share=verdict.error_share,
+                elements=verdict.elements,
+                judged=verdict.judged,
                 departures=verdict.departures,
                 observed=observed,
             )

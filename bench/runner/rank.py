@@ -5,19 +5,22 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
 from bench import registry
 from bench.model.cases import Case, Sample
-from bench.model.errors import Unavailable, Unsupported
+from bench.model.errors import Unavailable, Unsupported, UsageError
+from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
+from bench.privacy import redact
 from bench.registry import PROVIDERS, Provider
 from bench.runner import canary
+from bench.runner.state import ProcessState
 from bench.runner.timing import time_case
 from bench.runner.trial import Trial
 from bench.runner.verdicts import Verdict, raised, unusable
@@ -34,9 +37,12 @@ def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Conne
     enter(platform, seat)
 
     def loop(number: int) -> None:
+        torch.set_grad_enabled(False)
+        state = ProcessState(guarded=not platform.ranks_are_threads)
         if number == seat.rank:
-            registry.load(site.job.plugins, site.job.selftest)
-        Rank(platform, number, links[number - seat.rank], site.draw).serve()
+            with state.of_provider():
+                registry.load(site.job.plugins, site.job.selftest)
+        Rank(platform, number, links[number - seat.rank], site.draw, state).serve()
 
     try:
         platform.serve(seat, loop)
@@ -46,16 +52,22 @@ def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Conne
 
 
 class Rank:
-    def __init__(self, platform: Platform, number: int, supervisor: Connection, draw: Draw) -> None:
+    def __init__(
+        self,
+        platform: Platform,
+        number: int,
+        supervisor: Connection,
+        draw: Draw,
+        state: ProcessState,
+    ) -> None:
         self.platform, self.number, self._supervisor = platform, number, supervisor
         self.called: set[tuple[str, str, str]] = set()
         """What has had its first call."""
-        self.draw = draw
+        self.draw, self.state = draw, state
         self._groups: dict[str, dist.ProcessGroup] = {}
         self._setups: dict[Callable[[], object], Verdict | None] = {}
 
     def serve(self) -> None:
-        torch.set_grad_enabled(False)
         self._supervisor.send(Verdict("passed"))
         while True:
             request = self._supervisor.recv()
@@ -63,6 +75,7 @@ class Rank:
             gc.disable()
             verdict = self._verdict(*request)
             gc.enable()
+            verdict.observed |= self.state.changes()
             self._supervisor.send(verdict)
 
     def _verdict(self, case: Case, seed: int, timing: bool) -> Verdict:
@@ -77,8 +90,18 @@ class Rank:
                 if timing
                 else Trial(self, case, provider, seed).run()
             )
+        except UsageError as error:
+            return Verdict("error", Kind.HARNESS, redact(str(error))[:2000])
         except Exception as error:
             return raised(error, Kind.HARNESS)
+
+    def departures(self, provider: Provider, dtype: str) -> dict[str, Any]:
+        try:
+            with self.state.of_provider():
+                return provider.departures_on(self.platform.hardware.departures, dtype)
+        except Exception as error:
+            cause = error if isinstance(error, UsageError) else repr(error)
+            raise UsageError(f"cannot use the departures of {provider.name}: {cause}") from error
 
     def _set_up(self, provider: Provider) -> Verdict | None:
         if provider.setup is None:
@@ -86,11 +109,11 @@ class Rank:
         if provider.setup not in self._setups:
             self._setups[provider.setup] = None
             try:
-                with self.phase("start-up"):
+                with self.phase(Phase.START_UP), self.state.of_provider():
                     provider.setup()
             except Unsupported as refusal:
                 kind = Kind.PLATFORM if isinstance(refusal, Unavailable) else Kind.UNSUPPORTED
-                self._setups[provider.setup] = Verdict("skipped", kind, str(refusal))
+                self._setups[provider.setup] = Verdict("skipped", kind, str(refusal), refused=True)
             except Exception as error:
                 self._setups[provider.setup] = unusable(provider, error)
         return self._setups[provider.setup]
@@ -98,17 +121,17 @@ class Rank:
     def group(self, case: Case) -> dist.ProcessGroup:
         if case.sample.split not in self._groups:
             groups = case.sample.groups(case.world_size)
-            with self.phase("start-up"):
+            with self.phase(Phase.START_UP):
                 self._groups[case.sample.split] = self.platform.group(self.number, groups)
         return self._groups[case.sample.split]
 
     @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        self._supervisor.send(name)
+    def phase(self, phase: Phase) -> Iterator[None]:
+        self.begin(phase)
         try:
             yield
         finally:
-            self._supervisor.send("case")
+            self.begin(Phase.CASE)
 
-    def report_progress(self) -> None:
-        self._supervisor.send("progress")
+    def begin(self, phase: Phase) -> None:
+        self._supervisor.send(phase)

@@ -23,7 +23,13 @@ from bench.runner.batches import Crew
 from bench.runner.processes import FORK, Worker, compiler_is_running
 from bench.runner.verdicts import Verdict
 
-PHASE_SECONDS = {"start-up": 300.0, "first call": 45.0, "compilation": 300.0, "large input": 180.0}
+PHASE_SECONDS = {
+    "start-up": 300.0,
+    "first call": 45.0,
+    "compilation": 300.0,
+    "large input": 180.0,
+    "judging": 600.0,
+}
 COMPILER_SECONDS = 1800.0
 """Those deadlines stretch this far while a rank is waiting for a compiler that it started."""
 GRACE_SECONDS = {Kind.CRASH: 0.1, Kind.EXCEPTION: 1.0}
@@ -108,10 +114,10 @@ class Ranks:
                     del clocks[number]
                     if message.status == "error":
                         give_up = min(give_up, now + GRACE_SECONDS.get(message.kind, 1.0))
-                elif message != "progress" or restarts_clock:
+                elif message != "next calls" or restarts_clock:
                     allowed = max(seconds, (PHASE_SECONDS | allowances).get(message, 0))
                     clocks[number] = Clock(
-                        "case" if message == "progress" else message, now, allowed
+                        "case" if message == "next calls" else message, now, allowed
                     )
             if speaking or now < min(deadline, give_up):
                 continue

@@ -17,6 +17,7 @@ from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.model.results import Kind
 from bench.modes.base import bind
+from bench.modes.witness import Witness
 from bench.ops import OPS
 from bench.platforms import Platform
 from bench.probes.layouts import Placed
@@ -52,7 +53,9 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
     sets = [first, *([tensor.clone() for tensor in first] for _ in range(count - 1))]
     group = rank.group(case) if op.distributed else None
     function = bind(provider, case, first, group)
-    call = modes.Call(provider, platform, function, sets.__getitem__, [0], rank.phase)
+    call = modes.Call(
+        provider, platform, function, sets.__getitem__, [0], rank.phase, Witness(None)
+    )
     launch = modes.BY_NAME[case.mode](call).warmed()
     moved = input_bytes + sum(output.nbytes for output in tree_leaves(launch(*first)))
 
@@ -92,7 +95,9 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
 
 def _inputs(rank: Rank, case: Case, provider: Provider) -> list[torch.Tensor]:
     tensors, device = [], rank.platform.device
-    departures = Departures.of(provider.departures_on(rank.platform.hardware.departures))
+    departures = Departures.of(
+        provider.departures_on(rank.platform.hardware.departures, case.dtype)
+    )
     everyone = draw_payload(case, case.sample, "timing")
     for name, argument in OPS[case.op].arguments(case.sample).items():
         own = as_given(everyone[name][rank.number % case.group_size], departures)

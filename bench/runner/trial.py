@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +14,11 @@ import torch
 from bench import modes
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
-from bench.model.errors import ContractError, Unsupported
-from bench.model.results import Kind
+from bench.model.errors import ContractError, Unavailable, Unsupported
+from bench.model.phases import Phase
+from bench.model.results import Kind, Violation
 from bench.modes.base import bind
+from bench.modes.witness import Witness
 from bench.ops import OPS
 from bench.probes.allocations import DIRT, GuardedAllocations, soil
 from bench.probes.coverage import is_past_int32
@@ -24,16 +26,13 @@ from bench.probes.layouts import POISONS, Copied, Placed
 from bench.probes.payloads import as_given, shape_on_rank
 from bench.probes.sequences import Step, steps
 from bench.registry import Provider
-from bench.runner.judge import Judge, Payload, Record
-from bench.runner.verdicts import Verdict, raised, unusable
+from bench.runner.explanations import advice, explaining_departures
+from bench.runner.judge import Judge, Record
+from bench.runner.oracle import Payload
+from bench.runner.verdicts import Verdict, raised, unusable, worst_of_each
 
 if TYPE_CHECKING:
     from bench.runner.rank import Rank
-
-_DAMAGE = {
-    "input": (Kind.INPUT_MODIFIED, "the call changed its argument {}"),
-    "surroundings": (Kind.OUT_OF_BOUNDS, "the call wrote to the memory around its argument {}"),
-}
 
 
 def _is_api_mismatch(error: Exception) -> bool:
@@ -49,8 +48,8 @@ class Trial:
     def __init__(self, rank: Rank, case: Case, provider: Provider, seed: int) -> None:
         self._rank, self._case, self._provider = rank, case, provider
         self._op, self._platform = OPS[case.op], rank.platform
-        self._declared = provider.departures_on(self._platform.hardware.departures)
-        self._departures = Departures.of(self._declared)
+        self._declared = rank.departures(provider, case.dtype)
+        self._departures = Departures(**self._declared)
         groups = case.sample.groups(case.world_size)
         members = next(group for group in groups if rank.number in group)
         self._place_in_group = members.index(rank.number)
@@ -64,13 +63,16 @@ class Trial:
         self._payloads: dict[tuple[int, int, str], Payload] = {}
         self._slots: dict[int, dict[str, Placed | Copied]] = {}
         self._records: list[Record] = []
-        self._violations: list[ContractError] = []
+        self._violations: list[Violation] = []
         self._observed: dict[str, str] = {}
+        self._armed = False
+        """The arguments lie amid poison, and have not been checked since."""
+        self._witness = Witness(provider.evidence)
         self._function: Callable[..., Any] | None = None
         self._mode: modes.Mode | None = None
 
     def run(self) -> Verdict:
-        with self._rank.phase("large input") if self._huge else nullcontext():
+        with self._rank.phase(Phase.LARGE_INPUT) if self._huge else nullcontext():
             verdict = self._outcome()
         verdict.calls, verdict.departures = len(self._records), self._declared
         if self._huge or "far" in self._case.sample.layouts.values():
@@ -80,7 +82,6 @@ class Trial:
         return verdict
 
     def _outcome(self) -> Verdict:
-        refusal = None
         try:
             payloads = [self._payload(step) for step in self._steps]
         except RuntimeError as error:
@@ -89,45 +90,78 @@ class Trial:
                     "skipped", Kind.PLATFORM, "no memory for a view that spans 2^31 elements"
                 )
             raise
-        self._platform.cpu_fallbacks()
         try:
-            for number, (step, payload) in enumerate(zip(self._steps, payloads, strict=True)):
-                self._take(number, step, payload)
-            self._platform.synchronize()
-            if fallbacks := self._platform.cpu_fallbacks():
-                raise ContractError(Kind.CPU_FALLBACK, f"{', '.join(fallbacks)} ran on the CPU")
-            self._observed |= self._mode.finish() if self._mode else {}
-        except Unsupported as refused:
-            refusal = str(refused) or "refused by the provider"
-        except ContractError as violation:
-            self._violations.append(violation)
+            self._make_calls(payloads)
+        except Unsupported as refusal:
+            verdict = self._judge()
+            if not verdict.red:
+                kind = Kind.PLATFORM if isinstance(refusal, Unavailable) else Kind.UNSUPPORTED
+                verdict = Verdict("skipped", kind, str(refusal) or "refused by the provider")
+            return replace(verdict, refused=True)
+        except ContractError as broken:
+            self._violations.append(Violation(broken.kind, str(broken)))
         except Exception as error:
-            if self._huge and isinstance(error, torch.OutOfMemoryError):
-                reason = "not enough free device memory for more than 2^31 elements"
-                return Verdict("skipped", Kind.PLATFORM, reason, healthy=False)
-            api_moved = self._provider.libraries and _is_api_mismatch(error)
-            verdict = (
-                unusable(self._provider, error) if api_moved else raised(error, Kind.EXCEPTION)
-            )
-            verdict.healthy = self._device_survived()
-            return verdict
+            return self._after_exception(error)
+        return self._judge()
 
-        judge = Judge(self._case, self._place_in_group, self._departures, self._platform.device)
-        verdict = judge.verdict(self._records, self._violations)
-        verdict.observed |= self._observed
-        verdict.refused = refusal is not None
-        if refusal and verdict.status == "passed":
-            return Verdict("skipped", Kind.UNSUPPORTED, refusal, refused=True)
+    def _make_calls(self, payloads: list[Payload]) -> None:
+        self._platform.cpu_fallbacks()
+        for number, (step, payload) in enumerate(zip(self._steps, payloads, strict=True)):
+            try:
+                self._take(number, step, payload)
+            except (Unsupported, ContractError):
+                if self._armed:
+                    self._check_arguments(step.extra_rows, payload)
+                raise
+        self._platform.synchronize()
+        if fallbacks := self._platform.cpu_fallbacks():
+            raise ContractError(Kind.CPU_FALLBACK, f"{', '.join(fallbacks)} ran on the CPU")
+        if self._mode:
+            with self._rank.state.of_provider():
+                self._observed |= self._mode.finish()
+
+    def _judge(self) -> Verdict:
+        setting = (self._case, self._place_in_group, self._departures, self._platform.device)
+        if self._case.sample.tiled:
+            self._platform.synchronize()
+            self._rank.begin(Phase.JUDGING)
+        verdict = Judge(*setting).judge(self._records)
+        if verdict.violations:
+            self._rank.begin(Phase.JUDGING)
+        changes = explaining_departures(*setting, self._records, verdict)
+        verdict.observed |= self._observed | self._witness.observed()
+        verdict.violations[:0] = worst_of_each(self._violations + self._witness.violations)
+        if verdict.violations:
+            verdict.kind = verdict.violations[0].kind
+            verdict.status = "error" if verdict.kind == Kind.CPU_FALLBACK else "failed"
+            words = [violation.message for violation in verdict.violations]
+            verdict.message = "; ".join([*words, advice(changes)] if changes else words)
         return verdict
 
-    def _device_survived(self) -> bool:
-        if self._platform.compiles_every_call or self._case.mode in ("graph", "reduce-overhead"):
-            return False  # A half-built graph may be left behind.
+    def _after_exception(self, error: Exception) -> Verdict:
+        if self._huge and isinstance(error, torch.OutOfMemoryError):
+            reason = "not enough free device memory for more than 2^31 elements"
+            return Verdict("skipped", Kind.PLATFORM, reason, healthy=False)
+        api_moved = self._provider.libraries and _is_api_mismatch(error)
+        failure = unusable(self._provider, error) if api_moved else raised(error, Kind.EXCEPTION)
+        # A half-built graph may be left behind.
+        graphs = self._case.mode in ("graph", "reduce-overhead")
         try:
             self._platform.synchronize()
-        except RuntimeError:
-            return False
-        return True
+            earlier = self._judge()
+            earlier.healthy = not (graphs or self._platform.compiles_every_call)
+        except RuntimeError:  # The device is lost, and with it what the earlier calls returned.
+            earlier = Verdict("error", violations=worst_of_each(self._violations), healthy=False)
+        return replace(
+            earlier,
+            status="error",
+            kind=failure.kind,
+            message=f"{failure.message}\nbefore that: {earlier.message}"
+            if earlier.message
+            else failure.message,
+            detail=failure.detail,
+            violations=[Violation(failure.kind, failure.message), *earlier.violations],
+        )
 
     def _payload(self, step: Step) -> Payload:
         key = (step.payload, step.extra_rows, step.values)
@@ -166,41 +200,37 @@ class Trial:
 
     def _take(self, number: int, step: Step, payload: Payload) -> None:
         size, slot = step.extra_rows, self._slots[step.extra_rows]
-        eager = step.eager or self._case.mode == "eager"
-        if not eager:
-            self._mode = self._mode or self._make_mode()
-            self._mode.prepare(size)
+        mode = None if step.eager or self._case.mode == "eager" else self._prepared_mode(size)
         for name, placed in slot.items():
             if step.rushed:
                 placed.write(payload.own[name])
             else:
                 placed.arm(payload.own[name], POISONS[(self._turn + number) % len(POISONS)])
+        self._armed = not step.rushed
         if step.slow_rank == self._place_in_group:
             self._platform.stall()
         if number % 32 == 31:
-            self._rank.report_progress()
+            self._rank.begin(Phase.NEXT_CALLS)
 
         with self._deadline():
-            if self._mode and not eager:
-                returned = self._mode(size)
-            elif step.rushed:
-                returned = self._bound_function(size)(*self._tensors(size))
+            if mode or step.rushed:
+                with self._rank.state.of_provider():
+                    returned = mode(size) if mode else self._watched_call(size)
             else:
-                returned = self._watched_call(number, size)
+                returned = self._guarded_call(number, size)
             outputs = self._as_tensors(returned)
             if step.rushed and not self._may_return_input:
                 self._spoil(size)
             first_seen = outputs if self._huge else self._platform.snapshot(outputs)
             if number == 0:
                 self._platform.synchronize()
-        reused = self._may_return_input or self._huge
-        reused |= bool(self._mode and not eager and self._mode.reuses_results)
+        reused = self._may_return_input or self._huge or bool(mode and mode.reuses_results)
         strides = [output.stride() for output in outputs]
         devices = [output.device for output in outputs]
         self._records.append(
             Record(payload, first_seen, None if reused else outputs, strides, devices)
         )
-        if not step.rushed:
+        if self._armed:
             self._check_arguments(size, payload)
 
     @contextmanager
@@ -209,47 +239,53 @@ class Trial:
         first = not self._huge and (
             key not in self._rank.called or self._platform.compiles_every_call
         )
-        with self._rank.phase("first call") if first else nullcontext():
+        with self._rank.phase(Phase.FIRST_CALL) if first else nullcontext():
             yield
         self._rank.called.add(key)  # Not after a refusal, which compiles nothing.
 
     def _bound_function(self, size: int) -> Callable[..., Any]:
         if self._function is None:
-            self._function = bind(self._provider, self._case, self._tensors(size), self._group)
+            with self._rank.state.of_provider():
+                self._function = bind(self._provider, self._case, self._tensors(size), self._group)
         return self._function
 
-    def _watched_call(self, number: int, size: int) -> Any:
-        """An eager call, on a dirty allocator, with the provider's evidence collected."""
-        function, tensors = self._bound_function(size), self._tensors(size)
-        device, evidence = self._platform.device, self._provider.evidence
+    def _watched_call(self, size: int, *guards: AbstractContextManager[Any]) -> Any:
+        assert self._function
+        with self._witness.watch(), ExitStack() as stack:
+            for guard in guards:
+                stack.enter_context(guard)
+            return self._function(*self._tensors(size))
+
+    def _guarded_call(self, number: int, size: int) -> Any:
+        """An eager call on a dirty allocator."""
+        self._bound_function(size)
+        device, first = self._platform.device, self._tensors(size)[0]
         dirt = DIRT[(self._turn + number) % len(DIRT)]
-        allocations = GuardedAllocations(device, dirt)
-        with ExitStack() as watching:
-            sightings = watching.enter_context(evidence.watch()) if evidence else None
-            if self._platform.placement is Placed:
-                soil((tensors[0].nbytes, tensors[0].numel()), device, dirt)
-                watching.enter_context(allocations)
-            returned = function(*tensors)
+        allocations, guards = GuardedAllocations(device, dirt), []
+        if self._platform.placement is Placed:
+            soil((first.nbytes, first.numel()), device, dirt)
+            guards.append(allocations)
+        with self._rank.state.of_provider():
+            returned = self._watched_call(size, *guards)
         if overrun := allocations.overrun():
-            self._violations.append(ContractError(Kind.OUT_OF_BOUNDS, f"the call {overrun}"))
-        if evidence and not sightings:
-            self._violations.append(
-                ContractError(Kind.FALLBACK, f"{evidence.of} did not handle the call")
-            )
-        elif evidence:
-            self._observed["handled by"] = ", ".join(sorted(set(sightings or ())))
+            self._violations.append(Violation(Kind.OUT_OF_BOUNDS, f"the call {overrun}"))
         return returned
 
-    def _make_mode(self) -> modes.Mode:
-        call = modes.Call(
-            self._provider,
-            self._platform,
-            self._bound_function(self._steps[0].extra_rows),
-            self._tensors,
-            list(self._slots),
-            self._rank.phase,
-        )
-        return modes.BY_NAME[self._case.mode](call)
+    def _prepared_mode(self, size: int) -> modes.Mode:
+        if self._mode is None:
+            call = modes.Call(
+                self._provider,
+                self._platform,
+                self._bound_function(self._steps[0].extra_rows),
+                self._tensors,
+                list(self._slots),
+                self._rank.phase,
+                self._witness,
+            )
+            with self._rank.state.of_provider():
+                self._mode = modes.BY_NAME[self._case.mode](call)
+        self._mode.prepare(size)
+        return self._mode
 
     def _as_tensors(self, returned: Any) -> list[torch.Tensor]:
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -265,9 +301,16 @@ class Trial:
             placed.spoil()
 
     def _check_arguments(self, size: int, payload: Payload) -> None:
+        self._armed = False
         for name, placed in self._slots[size].items():
-            read_only = name in self._op.weights or self._op.holds_indices(name)
-            in_place = self._departures.in_place and not read_only
-            if damage := placed.damage(payload.own[name], in_place):
-                kind, message = _DAMAGE[damage]
-                self._violations.append(ContractError(kind, message.format(name)))
+            writable = name not in self._op.weights and not self._op.holds_indices(name)
+            values, in_place = payload.own[name], self._departures.in_place and writable
+            damage = placed.damage(values, in_place)
+            if damage == "surroundings":
+                message = f"the call wrote to the memory around its argument {name}"
+                self._violations.append(Violation(Kind.OUT_OF_BOUNDS, message))
+            if damage == "input" or (damage and not in_place and placed.changed()):
+                message = f"the call changed its argument {name}"
+                if writable and placed.damage(values, in_place=True) != "input":
+                    message += f"; {advice([{'in_place': True}])}"
+                self._violations.append(Violation(Kind.INPUT_MODIFIED, message))

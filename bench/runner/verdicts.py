@@ -1,14 +1,30 @@
 """A rank's verdict on a case, and how those of all ranks become one result."""
 
 import importlib.metadata
+import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench.model.cases import Case
-from bench.model.results import Kind, Result, Status
+from bench.model.results import Kind, Result, Status, Violation
+from bench.privacy import redact
 from bench.registry import Provider
+
+MOST_DETAIL = 16_000
+_CAUSES_FIRST = (
+    Kind.MEMORY,
+    Kind.CRASH,
+    Kind.START_UP,
+    Kind.LIBRARY,
+    Kind.COMPILER,
+    Kind.HARNESS,
+    Kind.EXCEPTION,
+    Kind.HANG,
+)
+_LOST_A_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|remote process exited", re.I)
+_WRONG_ANSWERS = (Kind.WRONG_VALUE, Kind.WRONG_SHAPE, Kind.WRONG_DTYPE, Kind.WRONG_DEVICE)
 
 
 @dataclass
@@ -18,11 +34,16 @@ class Verdict:
     message: str = ""
     detail: str = ""
     """A traceback, a stack dump or the rank's last output."""
+    violations: list[Violation] = field(default_factory=list)
     calls: int = 0
     """How many calls returned."""
+    elements: int = 0
+    """In the outputs of all of them."""
+    judged: float = 0
+    """How many of those were held to a finite bound."""
     refused: bool = False
     digest: int | None = None
-    """Of the result's bits, where they must be the same on all ranks."""
+    """Of the results' bits, where they must be the same on all ranks."""
     error_share: float | None = None
     observed: dict[str, str] = field(default_factory=dict)
     departures: dict[str, Any] = field(default_factory=dict)
@@ -32,10 +53,15 @@ class Verdict:
     healthy: bool = True
     """Whether this rank can take another case."""
 
+    @property
+    def red(self) -> bool:
+        return self.status in ("failed", "error")
+
 
 def raised(error: Exception, kind: Kind) -> Verdict:
-    summary = f"{type(error).__name__}: {error}".strip()[:2000]
-    return Verdict("error", kind, summary, traceback.format_exc()[-16_000:], healthy=False)
+    summary = redact(f"{type(error).__name__}: {error}".strip())[:2000]
+    trace = redact("".join(traceback.format_exception(error)))[-MOST_DETAIL:]
+    return Verdict("error", kind, summary, trace, healthy=False)
 
 
 def unusable(provider: Provider, error: Exception) -> Verdict:
@@ -51,6 +77,25 @@ def unusable(provider: Provider, error: Exception) -> Verdict:
     )
 
 
+def worst_of_each(violations: Iterable[Violation]) -> list[Violation]:
+    """Violations of one kind in one output become one: the first's words, the worst figures."""
+    found: dict[tuple[Kind, str], Violation] = {}
+    for new in violations:
+        key = (new.kind, new.output or new.message)
+        old = found.setdefault(key, new)
+        found[key] = replace(
+            old,
+            error=_larger(old.error, new.error),
+            nonfinite=old.nonfinite or new.nonfinite,
+            wrong_share=_larger(old.wrong_share, new.wrong_share),
+        )
+    return list(found.values())
+
+
+def _larger(*figures: float | None) -> float | None:
+    return max((figure for figure in figures if figure is not None), default=None)
+
+
 def name_ranks(ranks: list[int]) -> str:
     return ("rank " if len(ranks) == 1 else "ranks ") + ", ".join(map(str, ranks))
 
@@ -58,53 +103,114 @@ def name_ranks(ranks: list[int]) -> str:
 def merge(case: Case, verdicts: Mapping[int, Verdict]) -> Verdict:
     """The verdict of the whole case. Ranks that were only kept waiting have none."""
     by_rank = dict(sorted(verdicts.items()))
-    shares = [v.error_share for v in by_rank.values() if v.error_share is not None]
+    everyone = by_rank.values()
     whole = Verdict(
         "passed",
-        error_share=max(shares, default=None),
-        observed={key: value for v in by_rank.values() for key, value in v.observed.items()},
-        departures=next((v.departures for v in by_rank.values() if v.departures), {}),
-        speed=max((v.speed for v in by_rank.values()), key=lambda speed: speed.get("us", 0)),
+        calls=max(v.calls for v in everyone),
+        elements=sum(v.elements for v in everyone),
+        judged=sum(v.judged for v in everyone),
+        error_share=_larger(*(v.error_share for v in everyone)),
+        observed={key: value for v in everyone for key, value in v.observed.items()},
+        departures=next((v.departures for v in everyone if v.departures), {}),
+        speed=max((v.speed for v in everyone), key=lambda speed: speed.get("us", 0)),
         healthy=len(by_rank) == case.world_size
-        and all(v.healthy for v in by_rank.values())
-        and len({(v.calls, v.status == "error", v.refused) for v in by_rank.values()}) == 1,
+        and all(v.healthy for v in everyone)
+        and len({(v.calls, v.status == "error", v.refused) for v in everyone}) == 1,
     )
-    refusing = [rank for rank, v in by_rank.items() if v.refused]
-    red = {rank: v for rank, v in by_rank.items() if v.status in ("failed", "error")}
-    if 0 < len(refusing) < case.world_size and all(v.kind == Kind.HANG for v in red.values()):
-        reason = by_rank[refusing[0]].message
-        message = f"only {name_ranks(refusing)} refused the input ({reason}); all ranks must agree"
-        return replace(whole, status="error", kind=Kind.REFUSAL_MISMATCH, message=message)
+    red = {rank: v for rank, v in by_rank.items() if v.red}
+    between = _refusal_mismatch(by_rank) or _disagreement(case, by_rank)
+    if between and all(v.kind == Kind.HANG for v in red.values()):
+        status: Status = "error" if between.kind == Kind.REFUSAL_MISMATCH else "failed"
+        return replace(
+            whole, status=status, kind=between.kind, message=between.message, violations=[between]
+        )
     if red:
-        return _merge_red(whole, red, case.world_size)
-    if skipped := [v for v in by_rank.values() if v.status == "skipped"]:
+        return _merge_red(whole, red, between, case.world_size)
+    if skipped := [v for v in everyone if v.status == "skipped"]:
         return replace(whole, status="skipped", kind=skipped[0].kind, message=skipped[0].message)
+    if whole.elements and not whole.judged:
+        message = "no element has a finite bound on this input, so no value was judged"
+        return replace(whole, status="skipped", kind=Kind.UNJUDGED, message=message)
+    return whole
+
+
+def _refusal_mismatch(by_rank: Mapping[int, Verdict]) -> Violation | None:
+    refusing = [rank for rank, v in by_rank.items() if v.refused]
+    went_on = any(
+        not v.refused and (v.status != "error" or v.kind == Kind.HANG) for v in by_rank.values()
+    )
+    if not (refusing and went_on):
+        return None
+    reason = by_rank[refusing[0]].message
+    message = f"only {name_ranks(refusing)} refused the input ({reason}); all ranks must agree"
+    return Violation(Kind.REFUSAL_MISMATCH, message)
+
+
+def _disagreement(case: Case, by_rank: Mapping[int, Verdict]) -> Violation | None:
+    """A wrong answer on some ranks is a difference between them too, and is not told twice."""
+    if (
+        len(by_rank) < case.world_size
+        or len({v.calls for v in by_rank.values()}) > 1
+        or any(v.digest is None for v in by_rank.values())
+        or any(each.kind in _WRONG_ANSWERS for v in by_rank.values() for each in v.violations)
+    ):
+        return None
     for members in case.sample.groups(case.world_size):
         if differing := [r for r in members if by_rank[r].digest != by_rank[members[0]].digest]:
             message = (
                 f"every rank is within the bound, but {name_ranks(differing)} returned other bits "
                 f"than rank {members[0]}: the order of the adds depends on the rank"
             )
-            return replace(whole, status="failed", kind=Kind.RANKS_DISAGREE, message=message)
-    return whole
+            return Violation(Kind.RANKS_DISAGREE, message)
+    return None
 
 
-def _merge_red(whole: Verdict, red: dict[int, Verdict], world_size: int) -> Verdict:
+def _merge_red(
+    whole: Verdict, red: dict[int, Verdict], between: Violation | None, world_size: int
+) -> Verdict:
     # When a rank dies, its peers raise "connection closed": lead with the cause.
-    order = (Kind.CRASH, Kind.START_UP, Kind.LIBRARY, Kind.HARNESS, Kind.EXCEPTION, Kind.HANG)
-    place = {kind: index for index, kind in enumerate(order)}
-    lead = min(red, key=lambda r: (place.get(red[r].kind, len(order)), red[r].waiting))
-    first = red[lead]
-    lines = [f"rank {lead}: {first.message}"]
+    place = {kind: index for index, kind in enumerate(_CAUSES_FIRST)}
+    order = sorted(red, key=lambda r: (place.get(red[r].kind, len(place)), red[r].waiting))
+    first = red[order[0]]
+    lines = [f"rank {order[0]}: {first.message}"]
     if first.status == "failed" and world_size > 1:
         lines[0] += f"; only {name_ranks(list(red))}" if len(red) < world_size else "; on all ranks"
     lines += [f"rank {rank}: {v.message}" for rank, v in red.items() if v.message != first.message]
     details = {v.detail.strip(): rank for rank, v in reversed(red.items()) if v.detail.strip()}
     lines += [f"--- rank {rank} ---\n{text}" for text, rank in reversed(details.items())]
-    return replace(whole, status=first.status, kind=first.kind, message="\n".join(lines))
+    violations = [
+        violation
+        for rank in order
+        for violation in red[rank].violations or [Violation(red[rank].kind, red[rank].message)]
+        if rank == order[0] or not _follows_from(first, red[rank], violation)
+    ]
+    if between:
+        lines.append(between.message)
+        violations.append(between)
+    return replace(
+        whole,
+        status=first.status,
+        kind=first.kind,
+        message="\n".join(lines),
+        violations=worst_of_each(violations),
+    )
+
+
+def _follows_from(cause: Verdict, verdict: Verdict, violation: Violation) -> bool:
+    """Whether a rank only suffered from the one that died, raised or hung."""
+    lost_a_peer = violation.kind == Kind.EXCEPTION and bool(_LOST_A_PEER.search(violation.message))
+    return cause.status == "error" and (lost_a_peer or verdict.waiting)
+
+
+def with_details(verdict: Verdict, details: Mapping[int, str]) -> Verdict:
+    """Add each rank's traceback and output to the message, those that are the same only once."""
+    texts = {text.strip(): rank for rank, text in sorted(details.items(), reverse=True)}
+    lines = [f"--- rank {rank} ---\n{text}" for text, rank in reversed(texts.items()) if text]
+    return replace(verdict, message="\n".join([verdict.message, *lines]))
 
 
 def to_result(case: Case, seed: int, verdict: Verdict) -> Result:
+    judged = verdict.judged / verdict.elements if verdict.elements else 0.0
     return Result(
         case.id,
         case.op,
@@ -116,6 +222,8 @@ def to_result(case: Case, seed: int, verdict: Verdict) -> Result:
         verdict.status,
         kind=verdict.kind,
         message=verdict.message,
+        violations=verdict.violations,
+        judged=float(f"{judged:.6g}"),
         departures=verdict.departures,
         error_share=verdict.error_share,
         observed=verdict.observed,

@@ -2,6 +2,7 @@
 
 from bench.selftest import (  # noqa: F401
     compiler,
+    departures,
     device,
     formulas,
     layer_faults,

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.model.results import Kind
+from bench.providers import pytorch
 from bench.providers.evidence import dispatched
+from bench.providers.limits import GPUS
 from bench.providers.pytorch import platform_fp8
 from bench.registry import Rewrite
 from bench.selftest.catalogue import correct, fault
@@ -45,6 +48,43 @@ def _fallback(name: str, when: Step, where: str) -> None:
 _fallback("exact_fit_declined", lambda x: x.nbytes == 1 << 20, "tiled")
 _fallback("views_declined", lambda x: not x.is_contiguous(), "sliced")
 _fallback("float16_declined", lambda x: x.dtype == torch.float16, "/float16")
+
+
+def _honest_only_once(*_: object) -> Step:
+    ways = iter([_through("honest")()])
+    return lambda *arguments: next(ways, CORRECT[QUANT])(*arguments)
+
+
+def _plain_while(falls_back: Callable[[], bool]) -> Step:
+    def factory(*_: object) -> Step:
+        honest, plain = _through("honest")(), pytorch.group_quant()
+        return lambda *arguments: (plain if falls_back() else honest)(*arguments)
+
+    return factory
+
+
+_WATCHED: dict[str, Any] = CUSTOM_OPS | {"evidence": dispatched("selftest.honest")}
+fault(11, QUANT, "first_call_only", _honest_only_once, "burst", Kind.FALLBACK, **_WATCHED)
+fault(
+    11,
+    QUANT,
+    "not_when_compiled",
+    _plain_while(lambda: torch.compiler.is_compiling()),
+    "128x4096",
+    Kind.FALLBACK,
+    modes=("compile",),
+    **_WATCHED,
+)
+fault(
+    11,
+    QUANT,
+    "not_when_recorded",
+    _plain_while(lambda: torch.cuda.is_current_stream_capturing()),
+    symptom=Kind.FALLBACK,
+    modes=("graph",),
+    platforms=GPUS,
+    **_WATCHED,
+)
 
 
 def _matmul_then_scatter(a: Tensor, b: Tensor, dim: int, group: ProcessGroup) -> Any:
@@ -106,5 +146,5 @@ correct(
     "custom_op",
     _through("honest"),
     modes=("opcheck", "compile", "compile-dynamic"),
-    **CUSTOM_OPS,
+    **_WATCHED,
 )

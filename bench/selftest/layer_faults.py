@@ -209,7 +209,9 @@ _attention(4, "eight_partitions", before(ATTENTION, lambda n: n.clamp_max(2048),
 _attention(
     5, "table_assumed_dense", before(ATTENTION, lambda t: as_if_dense(t).abs(), 3), r"tables\."
 )
-_attention(6, "masks_by_multiplying", attention(hide=lambda values, past: values * ~past), "5x70")
+_attention(
+    6, "masks_by_multiplying", attention(hide=lambda values, past: values * ~past), "vacant_nan"
+)
 _attention(7, "heads_interleaved", _heads_interleaved, "7x523")
 _attention(7, "blocks_assumed_in_a_run", before(ATTENTION, _blocks_in_a_run, 3), "7x523")
 _attention(8, "lengths_cached", cached_by_address(ATTENTION, 4), "again")

@@ -51,7 +51,7 @@ fault(
 fault(2, NORM, "exp_overflows", normaliser(gated=_exp_overflows), r"\.gate")
 fault(2, NORM, "gate_clamped", before(NORM, lambda gate: gate.clamp_min(-20), 1), r"\.gate")
 fault(2, NORM, "eps_as_floor", normaliser(inverse=lambda e, eps: e.clamp_min(eps).rsqrt()), "small")
-fault(2, "all_reduce", "flushes_subnormals", before("all_reduce", _flush), "subnormal")
+fault(2, "all_reduce", "flushes_subnormals", before("all_reduce", _flush), "/float16.*subnormal")
 fault(
     2,
     "all_reduce",
@@ -68,11 +68,17 @@ fault(
 )
 fault(2, "all_gather", "loses_sign_of_zero", before("all_gather", lambda x: x + 0), "zeros")
 fault(2, "all_gather", "scrubs_nan", before("all_gather", lambda x: x.nan_to_num()), "nonfinite")
-fault(2, "reduce_scatter", "flushes_subnormals", before("reduce_scatter", _flush), "subnormal")
+fault(
+    2,
+    "reduce_scatter",
+    "flushes_subnormals",
+    before("reduce_scatter", _flush),
+    "/float16.*subnormal",
+)
 fault(
     2,
     "all_gather_matmul",
     "flushes_weights",
     before("all_gather_matmul", _flush, 1),
-    r"subnormal\.b",
+    r"/float16.*tp.*subnormal\.b",
 )

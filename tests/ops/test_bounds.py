@@ -13,7 +13,7 @@ from bench.ops.formats import FORMATS
 from bench.probes.payloads import draw_payload
 from bench.probes.values import PATTERNS
 from bench.runner.comparison import compare
-from bench.runner.judge import Judge, Payload
+from bench.runner.oracle import Payload, expect
 
 dtypes, patterns, seeds = (
     st.sampled_from(DTYPES),
@@ -25,8 +25,7 @@ dtypes, patterns, seeds = (
 def problem(op, dtype, ranks, sample, seed=0):
     case = Case(op, "torch", dtype, "eager", ranks, sample)
     inputs = draw_payload(case, sample, str(seed))
-    judge = Judge(case, 0, Departures(), torch.device("cpu"))
-    return inputs, judge.expect(Payload(sample, inputs, {}), 0)
+    return inputs, expect(case, Payload(sample, inputs, {}), 0, Departures())
 
 
 def accepts(expected, got):

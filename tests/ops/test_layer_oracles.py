@@ -14,7 +14,7 @@ from bench.ops import OPS
 from bench.ops.contract import Setting
 from bench.probes.payloads import as_given, draw_payload
 from bench.runner.comparison import compare
-from bench.runner.judge import Judge, Payload
+from bench.runner.oracle import Payload, expect
 
 few = settings(max_examples=25)
 small, dtypes = st.integers(1, 5), st.sampled_from(DTYPES)
@@ -26,10 +26,9 @@ def solve(op, sample, dtype="float32", ranks=1, rank=0, departures=FNUZ, **repla
     sample = OPS[op].fit(sample, ranks)
     case = Case(op, "torch", dtype, "eager", ranks, sample)
     everyone = draw_payload(case, sample, "test") | replaced
-    judge = Judge(case, rank, departures, torch.device("cpu"))
     inputs = [as_given(stacked[rank], departures) for stacked in everyone.values()]
     lists = [(x.double() if x.is_floating_point() else x).tolist() for x in inputs]
-    return lists, judge.expect(Payload(sample, everyone, {}), rank)
+    return lists, expect(case, Payload(sample, everyone, {}), rank, departures)
 
 
 def agrees(expected, slow):
@@ -163,7 +162,7 @@ def test_paged_attention(sequences, longest, heads, group, block, dtype):
     for row, table, length in zip(query, tables, lengths, strict=True):
         slots = [(table[token // block], token % block) for token in range(len(table) * block)]
         slots, past = slots[:length], slots[length:]
-        assert past and all(math.isnan(values[b][s][0][0]) for b, s in past)
+        assert past and all(values[b][s][0][0] == 2**14 for b, s in past)
         for head in range(heads * group):
             q, shared = row[4 * head : 4 * head + 4], head // group
             weights = softmax(

@@ -5,14 +5,13 @@ import sys
 from dataclasses import replace
 
 import pytest
-import torch
 
 from bench import registry
 from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.probes.payloads import draw_payload
-from bench.runner.judge import Judge, Payload
+from bench.runner.oracle import Payload, expect
 
 LAYER = (
     "add_rms_norm",
@@ -66,7 +65,7 @@ def test_any_axis_can_shrink_to_one_and_still_be_judged(op):
         for shrunk in (smallest, *(sample.resized(axis, 1) for axis in range(len(sample.shape)))):
             case = Case(op, "torch", "bfloat16", "eager", 1, OPS[op].fit(shrunk, 1))
             payload = Payload(case.sample, draw_payload(case, case.sample, "test"), {})
-            for expected in Judge(case, 0, Departures(), torch.device("cpu")).expect(payload, 0):
+            for expected in expect(case, payload, 0, Departures()):
                 assert expected.value.numel() and expected.bound.isfinite().all()
 
 

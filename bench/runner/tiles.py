@@ -1,0 +1,73 @@
+"""Cuts an output into the pieces that need a look. A tiled one repeats its first rows."""
+
+import ctypes
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from bench.ops import Expected
+from bench.probes.layouts import as_integers, same_bits
+
+ELEMENTS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Piece:
+    values: torch.Tensor
+    first_row: int | None = None
+    """None for the whole of an output that is not tiled."""
+    repeats: float = 1
+    """How often these bits stand in the output."""
+
+    def share_of(self, expected: Expected) -> Expected:
+        """What is expected of this piece, given what is of the first tile."""
+        if self.values.shape == expected.value.shape:
+            return expected
+        index = torch.arange(self.values.shape[-2]) % expected.value.shape[-2]
+        free, choices = expected.any_positive, expected.choices
+        return replace(
+            expected,
+            value=expected.value.index_select(-2, index),
+            bound=expected.bound.index_select(-2, index),
+            any_positive=None if free is None else free.index_select(-2, index),
+            choices=None if choices is None else choices.index_select(-3, index),
+        )
+
+
+def pieces_of(got: torch.Tensor, expected: Expected) -> list[Piece]:
+    """The first tile, and each block of rows with other bits than that."""
+    if got.shape == expected.value.shape or not got.numel():
+        return [Piece(got)]
+    period, rows = expected.value.shape[-2], got.shape[-2]
+    tile = got[..., :period, :]
+    per_tile = (tile if expected.choices is None else expected.choices).numel()
+    stride = period * max(1, ELEMENTS_AT_ONCE // per_tile)
+    tiles = torch.cat([as_integers(tile)] * min(stride // period, -(-rows // period)), -2)
+    blocks = (Piece(got[..., n : n + stride, :], n) for n in range(0, rows, stride))
+    others = [b for b in blocks if not same_bits(b.values, tiles[..., : b.values.shape[-2], :])]
+    alike = rows - sum(block.values.shape[-2] for block in others)
+    return [Piece(tile, 0, alike / period), *others]
+
+
+def digest(pieces: Sequence[Piece], start: int = 0) -> int:
+    """Of a whole output's bits. One NaN is as good as another."""
+    tile, *others = (piece.values for piece in pieces)
+    tile = _canonical(tile)
+    total = _checksum(tile, start)
+    for piece, values in zip(pieces[1:], map(_canonical, others), strict=True):
+        index = torch.arange(values.shape[-2]) % tile.shape[-2]
+        if not torch.equal(values, tile.index_select(-2, index)):
+            total = _checksum(values, zlib.crc32(str(piece.first_row).encode(), total))
+    return total
+
+
+def _canonical(values: torch.Tensor) -> torch.Tensor:
+    values = values.cpu()
+    return as_integers(values).masked_fill(values.isnan(), -1).contiguous()
+
+
+def _checksum(values: torch.Tensor, start: int) -> int:
+    raw = ctypes.string_at(values.data_ptr(), values.nbytes) if values.numel() else b""
+    return zlib.crc32(raw, start)
