@@ -2,6 +2,9 @@
 ARG BASE
 # hadolint ignore=DL3006
 FROM ${BASE}
+# A base may end with a user who cannot install.
+# hadolint ignore=DL3002
+USER 0
 # An engine whose default runtime is NVIDIA's would otherwise hand over every GPU.
 ENV NVIDIA_VISIBLE_DEVICES=void
 COPY stack /opt/accel-bench-stack
@@ -9,5 +12,5 @@ RUN ["sh", "/opt/accel-bench-stack/prepare.sh"]
 # Vendors' images start a server, or a wrapper that hides the exit code.
 HEALTHCHECK NONE
 WORKDIR /opt/accel-bench
-ENTRYPOINT []
+ENTRYPOINT ["python3", "-P", "/opt/accel-bench-stack/caches.py"]
 CMD ["python3", "-m", "bench.runner", "--platform=cpu"]

@@ -2,11 +2,14 @@
 ARG BASE
 # hadolint ignore=DL3006
 FROM ${BASE}
+# A base may end with a user who cannot install.
+# hadolint ignore=DL3002
+USER 0
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY stack /opt/accel-bench-stack
 RUN ["sh", "/opt/accel-bench-stack/prepare.sh"]
 # Vendors' images start a server, or a wrapper that hides the exit code.
 HEALTHCHECK NONE
 WORKDIR /opt/accel-bench
-ENTRYPOINT []
+ENTRYPOINT ["python3", "-P", "/opt/accel-bench-stack/caches.py"]
 CMD ["python3", "-m", "bench.runner", "--platform=cuda"]

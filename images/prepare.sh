@@ -29,6 +29,10 @@ if [ -s requirements.txt ]; then
     python3 -m pip install "$@"
 fi
 
+# A new volume takes this mode, so a container can keep its compile caches as any user.
+mkdir -p /var/cache/accel-bench
+chmod 1777 /var/cache/accel-bench
+
 python3 - <<'PY'
 import importlib.util, pathlib, sys, sysconfig
 

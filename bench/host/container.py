@@ -1,24 +1,58 @@
-"""A container's settings, once: as docker-py arguments and as a `docker run` line."""
+"""A container's settings, each once: for the engine's API and for a `docker run` line."""
 
+import csv
+import io
 import os
 import uuid
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-import docker
-from docker.types import DeviceRequest, Mount, Ulimit
+from docker.types import DeviceRequest, Mount
 
-from bench.host.engine import ENGINE_ERRORS, OWNER_LABEL, owner
+from bench.caches import FILES, VOLUME, WORK
+from bench.host.engine import ENGINE_ERRORS, Engine, EngineKind
+from bench.host.fitness import require_gpu_support
 from bench.host.hardware import Passthrough
-from bench.host.images import Files, archive
+from bench.host.images import STACK_LABEL, Files, archive
+from bench.host.leftovers import OWNER_LABEL, owner
 from bench.host.matrix import Target
 from bench.host.places import Chunks
-from bench.model.errors import Exited
+from bench.model.errors import Exited, InfrastructureError, UsageError
 
-WORK = "/work"
+ENDING_SECONDS = 20
+"""How long after the end of its output an engine may take to report a container's exit."""
+
+
+class Setting(NamedTuple):
+    flag: str
+    """As `docker run` takes it."""
+    key: str
+    value: Any
+    """As docker-py takes them. The lists of one key are joined."""
+
+
+def _plain(flag: str, key: str, value: str) -> Setting:
+    return Setting(f"{flag}={value}", key, value)
+
+
+def _listed(flag: str, key: str, value: str) -> Setting:
+    return Setting(f"{flag}={value}", key, [value])
+
+
+def _fields(*fields: str) -> str:
+    """Docker reads --mount and --gpus as a line of CSV."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(fields)
+    return line.getvalue()
+
+
+def _mount(kind: Literal["bind", "volume"], source: str, target: Path) -> Setting:
+    flag = _fields(f"type={kind}", f"source={source}", f"target={target}")
+    return Setting(f"--mount={flag}", "mounts", [Mount(str(target), source, type=kind)])
 
 
 @dataclass(frozen=True)
@@ -31,102 +65,156 @@ class Container:
     """By their path in the container. They are copied in, so the engine may be remote."""
     mounts: Sequence[Path] = ()
     """Working copies. Each appears under /work, and comes first on PYTHONPATH."""
+    engine: EngineKind = field(default_factory=EngineKind)
+    image_path: str = ""
+    """The image's own PYTHONPATH."""
+    stack: str = ""
+    """The id of the image's stack, if the image keeps compile caches."""
+
+    def fitted_to(self, client: Engine) -> "Container":
+        """With what depends on the engine and on the image, which must be there."""
+        config = client.images.get(self.image).attrs["Config"]
+        env = dict(each.partition("=")[::2] for each in config.get("Env") or ())
+        return replace(
+            self,
+            engine=EngineKind.of(client),
+            image_path=env.get("PYTHONPATH", ""),
+            stack=(config.get("Labels") or {}).get(STACK_LABEL, ""),
+        )
 
     def running(self, *command: str) -> "Container":
         return replace(self, command=command)
 
     def with_file(self, path: Path) -> tuple["Container", str]:
         """This container with a copy of the file, and the copy's path."""
-        inside = f"/opt/accel-bench-files/{len(self.files)}/{path.name}"
+        inside = f"{FILES}/{len(self.files)}/{path.name}"
         return replace(self, files={**self.files, inside: path.absolute()}), inside
 
     @property
     def env(self) -> dict[str, str]:
         env = self.passthrough.env | self.target.env
         if self.mounts:
-            paths = [*self._binds.values(), env.get("PYTHONPATH", "")]
-            # As the caller, so that nothing in their working copy ends up owned by root.
+            paths = [*map(str, self._binds.values()), env.get("PYTHONPATH", self.image_path)]
             env |= {"PYTHONPATH": ":".join(filter(None, paths)), "HOME": "/tmp", "USER": "bench"}
         return env
 
     @property
-    def _binds(self) -> dict[str, str]:
-        return {str(path): f"{WORK}/{path.name}" for path in map(Path.resolve, self.mounts)}
+    def _binds(self) -> dict[str, Path]:
+        return {str(path): WORK / path.name for path in map(Path.resolve, self.mounts)}
 
-    @property
-    def _user(self) -> str | None:
-        return f"{os.getuid()}:{os.getgid()}" if self.mounts else None
+    def _settings(self) -> Iterator[Setting]:
+        target = self.target
+        yield Setting("--init", "init", True)
+        yield _plain("--network", "network_mode", target.network)
+        if target.network != "host":
+            yield _plain("--hostname", "hostname", "localhost")
+        yield _plain("--shm-size", "shm_size", target.shm_size)
+        if target.memory:
+            yield _plain("--memory", "mem_limit", target.memory)
+            yield _plain("--memory-swap", "memswap_limit", target.memory)
+        yield from self._privileges()
+        yield from self._devices()
+        if self.stack:
+            volume = f"accel-bench-cache-{self.stack.removeprefix('sha256:')[:16]}"
+            yield _mount("volume", volume, VOLUME)
+        for host, inside in self._binds.items():
+            yield _mount("bind", host, inside)
+        if self.mounts:
+            # As the caller, so that nothing in their working copy ends up owned by someone else.
+            caller = "0:0" if self.engine.rootless else f"{os.getuid()}:{os.getgid()}"
+            yield _plain("--user", "user", caller)
+        secrets = target.secret_env
+        for name, value in self.env.items():
+            shown = name if name in secrets else f"{name}={value}"
+            yield Setting(f"--env={shown}", "environment", [f"{name}={value}"])
 
-    def _options(self) -> dict[str, Any]:
-        devices, requests = self.passthrough, []
+    def _privileges(self) -> Iterator[Setting]:
+        options = self.target.security_options
+        if not any(option.startswith("no-new-privileges") for option in options):
+            options = ["no-new-privileges", *options]
+        for option in options:
+            yield Setting(f"--security-opt={option}", "security_opt", [option])
+        for capability in self.target.capabilities:
+            yield _listed("--cap-add", "cap_add", capability.upper())
+
+    def _devices(self) -> Iterator[Setting]:
+        devices = self.passthrough
+        for inside, host in devices.nodes.items():
+            yield _listed("--device", "devices", host if host == inside else f"{host}:{inside}")
+        if not self.engine.rootless:  # There, these numbers would mean other groups, or none.
+            yield from (_listed("--group-add", "group_add", str(n)) for n in devices.groups)
         if devices.gpus:
-            requests.append(DeviceRequest(device_ids=devices.gpus, capabilities=[["gpu"]]))
-        if devices.cdi:
-            requests.append(DeviceRequest(driver="cdi", device_ids=devices.cdi))
-        return {
-            "init": True,
-            "network_mode": self.target.network,
-            "hostname": None if self.target.network == "host" else "localhost",
-            "security_opt": ["no-new-privileges"],
-            "shm_size": self.target.shm_size,
-            "mem_limit": self.target.memory,
-            "memswap_limit": self.target.memory,
-            "ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)] if requests else None,
-            "devices": [f"{host}:{inside}:rw" for inside, host in devices.nodes.items()],
-            "group_add": [str(group) for group in devices.groups],
-            "device_requests": requests,
-            "mounts": [Mount(inside, host, type="bind") for host, inside in self._binds.items()],
-            "user": self._user,
-            "environment": self.env,
-            "use_config_proxy": False,
-        }
+            request = DeviceRequest(device_ids=devices.gpus, capabilities=[["gpu"]])
+            flag = _fields(f"device={','.join(devices.gpus)}")
+            yield Setting(f"--gpus={flag}", "device_requests", [request])
+        for name in devices.cdi:
+            request = DeviceRequest(driver="cdi", device_ids=[name])
+            yield Setting(f"--device={name}", "device_requests", [request])
+
+    def options(self) -> dict[str, Any]:
+        """For docker-py's `create`."""
+        options: dict[str, Any] = defaultdict(list, use_config_proxy=False)
+        for _, key, value in self._settings():
+            options[key] = options[key] + value if isinstance(value, list) else value
+        if not self.engine.podman:
+            options["security_opt"] = [_with_profile(each) for each in options["security_opt"]]
+        return dict(options)
 
     def docker_run(self, *extra: str) -> list[str]:
         """A secret variable appears without its value, for docker to look up."""
-        devices, target = self.passthrough, self.target
-        words = ["docker", "run", "--rm", "--init", *extra, "--network", target.network]
-        words += ["--hostname", "localhost"] if target.network != "host" else []
-        words += ["--security-opt", "no-new-privileges", "--shm-size", target.shm_size]
-        words += (
-            ["--memory", target.memory, "--memory-swap", target.memory] if target.memory else []
-        )
-        words += ["--ulimit", "memlock=-1"] if devices.gpus or devices.cdi else []
-        words += ["--gpus", f'"device={",".join(devices.gpus)}"'] if devices.gpus else []
-        words += ["--user", self._user] if self._user else []
-        nodes = [
-            host if host == inside else f"{host}:{inside}" for inside, host in devices.nodes.items()
-        ]
-        shown = [
-            f"{host}:{inside}:ro" for inside, host in self.files.items() if isinstance(host, Path)
-        ]
-        for flag, values in {
-            "--device": [*nodes, *devices.cdi],
-            "--group-add": map(str, devices.groups),
-            "--volume": [*(f"{host}:{inside}" for host, inside in self._binds.items()), *shown],
-            "--env": [k if k in target.secret_env else f"{k}={v}" for k, v in self.env.items()],
-        }.items():
-            words += [word for value in values for word in (flag, value)]
-        return [*words, self.image, *self.command]
+        flags = [setting.flag for setting in self._settings()]
+        for inside, host in self.files.items():
+            if isinstance(host, Path):
+                flags.append(f"{_mount('bind', str(host), Path(inside)).flag},readonly")
+        words = [word for flag in flags for word in flag.split("=", 1)]
+        return ["docker", "run", "--rm", *extra, *words, self.image, *self.command]
 
-    def run(self, client: docker.DockerClient) -> Chunks:
+    def create(self, client: Engine, name: str) -> Any:
+        if self.passthrough.gpus or self.passthrough.cdi:
+            require_gpu_support(self.engine, self.target.cdi)
+        labels, command = {OWNER_LABEL: owner()}, list(self.command) or None
+        return client.containers.create(
+            self.image, command, name=name, labels=labels, **self.options()
+        )
+
+    def run(self, client: Engine) -> Chunks:
         """Yield standard output and standard error. The container is gone afterwards."""
         name = f"accel-bench-{uuid.uuid4().hex[:12]}"
         try:
-            labels = {OWNER_LABEL: owner()}
-            command = list(self.command) or None
-            made = client.containers.create(
-                self.image, command, name=name, labels=labels, **self._options()
-            )
-            if self.files:
-                with archive({path.lstrip("/"): f for path, f in self.files.items()}) as tar:
-                    made.put_archive("/", tar)
-            output = made.attach(stream=True, demux=True)
-            made.start()
-            yield from output
-            code = made.wait()["StatusCode"]
-            made.reload()
-            if code:
-                raise Exited(code, made.attrs["State"]["OOMKilled"])
+            with client.explaining():
+                made = self.create(client, name)
+                if self.files:
+                    with archive({path.lstrip("/"): f for path, f in self.files.items()}) as tar:
+                        made.put_archive("/", tar)
+                output = client.attach(made.id)
+                made.start()
+                yield from output
+                code = _exit_code(made)
+                if code:
+                    made.reload()
+                    raise Exited(code, made.attrs["State"]["OOMKilled"])
         finally:
-            with suppress(*ENGINE_ERRORS):
+            with suppress(*ENGINE_ERRORS, InfrastructureError):
                 client.api.remove_container(name, force=True, v=True)
+
+
+def _exit_code(container: Any) -> int:
+    """A connection that is cut looks like the end of the output, but the container runs on."""
+    try:
+        return int(container.wait(timeout=ENDING_SECONDS)["StatusCode"])
+    except ENGINE_ERRORS:
+        container.reload()
+        raise InfrastructureError(
+            "the connection to the engine was lost while the container ran"
+        ) from None
+
+
+def _with_profile(option: str) -> str:
+    """Docker's API takes a seccomp profile's text, where its command takes the file's name."""
+    name, profile = option[:8], option[8:]
+    if name not in ("seccomp=", "seccomp:") or profile in ("unconfined", "builtin"):
+        return option
+    try:
+        return f"seccomp={Path(profile).read_text()}"
+    except OSError as error:
+        raise UsageError(f"cannot read the seccomp profile {profile}: {error.strerror}") from error

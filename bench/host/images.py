@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import tarfile
 import tempfile
@@ -10,16 +11,23 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import parse_qsl, unquote
 
 import docker
 
 import bench
 from bench.host.matrix import Target
 from bench.model.errors import InfrastructureError, UsageError
+from bench.privacy import Redactor, is_secret, redact, secrets_in
 
 PACKAGE = Path(bench.__file__).parent
 _INSTALLED = Path(__file__).with_name("dockerfiles")
 DOCKERFILES = _INSTALLED if _INSTALLED.is_dir() else PACKAGE.parent / "images"
+STACK_LABEL = "accel-bench.stack"
+_TOKEN_IN_PATH = re.compile(r"/t/[\w-]{12,}/|/(?=[^/]*[a-z])(?=[^/]*[A-Z])(?=[^/]*\d)[^\W_]{16,}/")
+"""Some package servers take the token as a folder of the path."""
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_NEEDS_LOGIN = re.compile(r"denied|unauthorized|authenticat|authoriz|credentials", re.IGNORECASE)
 
 Files = Mapping[str, Path | bytes]
 Say = Callable[[str], None]
@@ -37,17 +45,45 @@ class Image:
     """The registry's name for the base, if it came from one."""
 
 
+def holds_credential(package: str, redactor: Redactor) -> bool:
+    for url in re.findall(r"://\S+", package):
+        parameters = parse_qsl("&".join(re.split(r"[?#]", url)[1:]))
+        if (
+            any(redactor(spelling) != spelling for spelling in (url, unquote(url)))
+            or _TOKEN_IN_PATH.search(url)
+            or any(
+                is_secret(name, value) and not _is_checksum(name, value)
+                for name, value in parameters
+            )
+        ):
+            return True
+    return False
+
+
+def _is_checksum(name: str, value: str) -> bool:
+    return name in hashlib.algorithms_guaranteed or (name == "ref" and bool(_COMMIT.match(value)))
+
+
+def refuse_credentials(target: Target) -> None:
+    """In `packages`, from where they would reach the image, its bundles and pip's output."""
+    redactor = Redactor([*secrets_in(os.environ), *secrets_in(target.env, target.secrets)])
+    for number, package in enumerate(target.packages, 1):
+        if holds_credential(package, redactor):
+            raise UsageError(
+                f"entry {number} of `packages` has a login or token in its URL, which would stay "
+                "in the image; download the wheel, and name its folder as the `wheelhouse`"
+            )
+
+
 def stack_files(target: Target) -> Files:
+    refuse_credentials(target)
     platform = "cpu" if target.platform == "xla-cpu" else target.platform
     files: dict[str, Path | bytes] = {
         "Dockerfile": DOCKERFILES / f"{platform}.Dockerfile",
         "stack/prepare.sh": DOCKERFILES / "prepare.sh",
+        "stack/caches.py": PACKAGE / "caches.py",
         "stack/requirements.txt": "\n".join(target.packages).encode(),
     }
-    if any(re.search(r"://[^/\s]*@", package) for package in target.packages):
-        raise UsageError(
-            "a package URL holds a login, which would stay in the image; use a wheelhouse"
-        )
     if target.ca_bundle:
         if not target.ca_bundle.is_file():
             raise UsageError(f"the CA bundle {target.ca_bundle} is not a file")
@@ -113,10 +149,13 @@ def ensure_image(
         try:
             _follow(client.api.pull(name, stream=True, decode=True), say, f"cannot pull {name}")
         except docker.errors.APIError as error:
-            advice = "Without a registry, see --base and scripts/offline-base."
-            raise InfrastructureError(
-                f"cannot pull {name}: {error.explanation}. {advice}"
-            ) from error
+            cause = redact(str(error.explanation))
+            advice = (
+                "Check the name, and `docker login` to its registry."
+                if _NEEDS_LOGIN.search(cause)
+                else "Without a registry, see --base and scripts/offline-base."
+            )
+            raise InfrastructureError(f"cannot pull {name}: {cause}. {advice}") from error
         base = client.api.inspect_image(name)
     stack_tag = content_tag(f"{repository}-stack", base["Id"], files)
     stack = build(client, stack_tag, files, base["Id"], say)
@@ -155,11 +194,16 @@ def build(client: docker.DockerClient, tag: str, files: Files, parent: str, say:
 def _follow(progress: Iterable[dict[str, Any]], say: Say, failure: str) -> None:
     """The engine reports a failure as one more entry of the stream."""
     recent: deque[str] = deque(maxlen=15)
+    statuses: set[str] = set()
     for entry in progress:
         if error := entry.get("errorDetail", {}).get("message") or entry.get("error"):
-            raise InfrastructureError("\n".join([f"{failure}: {error}", *recent]))
-        status = "" if entry.get("progress") else f"{entry.get('id', '')} {entry.get('status', '')}"
+            raise InfrastructureError("\n".join([f"{failure}: {redact(error)}", *recent]))
+        ticking = entry.get("progress") or entry.get("progressDetail")
+        status = "" if ticking else f"{entry.get('id', '')} {entry.get('status', '')}"
         text = re.sub(r"\x1b\[\d*m", "", entry.get("stream") or status)
-        for line in filter(str.strip, text.splitlines()):
+        if text in statuses:  # Such as a layer's "Waiting", which may come ten times a second.
+            continue
+        statuses.add(status)
+        for line in filter(str.strip, redact(text).splitlines()):
             recent.append(line)
             say(line.strip())

@@ -17,15 +17,22 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import bench
 from bench.model.errors import Exited, InfrastructureError, UsageError
-from bench.privacy import is_secret
+from bench.scratch import scratch_folder
 
 if TYPE_CHECKING:
-    from docker import DockerClient
-
     from bench.host.container import Container
-    from bench.host.matrix import Slurm, Target
+    from bench.host.engine import Engine
+    from bench.host.matrix import Target
 
 Chunks = Generator[tuple[bytes | None, bytes | None], None, None]
+
+_PREPEND_PATHS = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"'
+_ONE_ROCM_MASK = '[ -z "$ROCR_VISIBLE_DEVICES" ] || unset HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES'
+"""Slurm sets each mask to the same numbers, but HIP would apply its own to what ROCR left."""
+_NOT_FOR_STEPS = {
+    *("PYTHONPATH", "PYTHONHOME"),  # They describe this host's Python.
+    *("SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR"),
+}
 
 
 class Place(Protocol):
@@ -50,11 +57,11 @@ class OnHost:
         return str(path.absolute())
 
     def python(self, arguments: Sequence[str]) -> Chunks:
-        with tempfile.TemporaryDirectory(prefix="accel-bench-") as folder:
+        with scratch_folder() as folder:
             # Another interpreter must see this package, and none of its neighbours.
             Path(folder, "bench").symlink_to(Path(bench.__file__).parent)
             env = {**os.environ, **self.env}
-            paths = [folder, *map(str, self.mounts), env.get("PYTHONPATH", "")]
+            paths = [*map(str, (folder, *self.mounts)), env.get("PYTHONPATH", "")]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             yield from _run([self.interpreter, "-P", *arguments], env)
 
@@ -63,9 +70,7 @@ class OnHost:
 class UnderSrun:
     """In the site's own container. All that it needs of ours is copied to one shared folder."""
 
-    slurm: Slurm
-    interpreter: str
-    env: Mapping[str, str]
+    target: Target
     folder: Path
     facts: dict[str, Any] = field(default_factory=dict)
 
@@ -77,13 +82,21 @@ class UnderSrun:
         return str(shutil.copy(path, tempfile.mkdtemp(dir=self.folder)))
 
     def python(self, arguments: Sequence[str]) -> Chunks:
-        srun = ["srun", "--ntasks=1", *([] if "SLURM_JOB_ID" in os.environ else self.slurm.flags)]
-        srun += [word.replace("{harness}", str(self.folder)) for word in self.slurm.srun_args]
+        target, slurm = self.target, self.target.slurm
+        assert slurm
+        allocation = [] if "SLURM_JOB_ID" in os.environ else slurm.flags
+        srun = ["srun", "--ntasks=1", *allocation, "--export=ALL"]
+        srun += [word.replace("{harness}", str(self.folder)) for word in slurm.srun_args]
+        # Sites mount the home folder, whose ~/.local would shadow the image's torch.
+        env = {"PYTHONNOUSERSITE": "1"} | target.env
+        paths = os.pathsep.join(filter(None, [str(self.folder), env.pop("PYTHONPATH", "")]))
+        script = [_PREPEND_PATHS, *([_ONE_ROCM_MASK] if target.platform == "rocm" else [])]
         # An image's own variables outrank inherited ones. Secrets stay off the command line.
-        env = {name: value for name, value in self.env.items() if not is_secret(name, value)}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.folder), env.get("PYTHONPATH")]))
-        inside = ["env", *(f"{name}={value}" for name, value in env.items()), self.interpreter]
-        return _run([*srun, *inside, "-P", *arguments], {**os.environ, **self.env})
+        shown = [f"{name}={value}" for name, value in env.items() if name not in target.secret_env]
+        inside = ["sh", "-c", "; ".join([*script, 'exec env "$@"']), paths, *shown]
+        inherited = {k: v for k, v in os.environ.items() if k not in _NOT_FOR_STEPS}
+        python = str(target.python or "python3")
+        return _run([*srun, *inside, python, "-P", *arguments], inherited | env)
 
 
 def _run(command: Sequence[str], env: Mapping[str, str]) -> Chunks:
@@ -133,7 +146,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 @dataclass
 class InContainer:
-    client: DockerClient
+    client: Engine
     container: Container
     facts: dict[str, Any]
 
@@ -165,11 +178,7 @@ def place_of(
         raise UsageError("--mount needs a target that runs on this host")
     with ExitStack() as stack:
         if target.slurm and target.slurm.srun_args:
-            folder = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix=".harness-", dir=shared)
-            )
-            interpreter = str(target.python or "python3")
-            yield UnderSrun(target.slurm, interpreter, target.env, Path(folder).absolute())
+            yield UnderSrun(target, stack.enter_context(scratch_folder(shared, ".harness-")))
             return
         if target.python:
             devices = stack.enter_context(lease(target, say))
@@ -178,8 +187,9 @@ def place_of(
             return
 
         from bench.host.container import Container
-        from bench.host.engine import engine, remove_leftovers
+        from bench.host.engine import engine
         from bench.host.images import ensure_image
+        from bench.host.leftovers import remove_leftovers
 
         devices = stack.enter_context(lease(target, say)) if with_devices else []
         passthrough = passthrough_of(target, devices) if devices else Passthrough()
@@ -190,4 +200,5 @@ def place_of(
         if image is None:
             built = ensure_image(client, target, say)
             image, facts["image"] = built.id, asdict(built)
-        yield InContainer(client, Container(image, target, passthrough, mounts=mounts), facts)
+        container = Container(image, target, passthrough, mounts=mounts).fitted_to(client)
+        yield InContainer(client, container, facts)

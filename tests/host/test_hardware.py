@@ -62,7 +62,7 @@ def test_two_runs_get_different_gpus(four_gpus):
 def test_nvidia_gpus_are_requested_by_uuid(four_gpus, tmp_path, cdi):
     (device,) = choices("cuda", "sm_90", [2])[0]
     container = Container("image", four_gpus, cuda.passthrough([device], tmp_path, cdi))
-    (request,) = container._options()["device_requests"]
+    (request,) = container.options()["device_requests"]
     name = f"nvidia.com/gpu={device.handle}" if cdi else device.handle
     assert (request["Driver"], request["DeviceIDs"]) == ("cdi" if cdi else "", [name])
     assert any(name in word for word in container.docker_run())

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.host.engine import OWNER_LABEL, engine, owner, remove_leftovers
+from bench.host.engine import engine
 from bench.host.images import ensure_image
+from bench.host.leftovers import OWNER_LABEL, owner, remove_leftovers
 from bench.host.matrix import Target
 from bench.host.places import InContainer
 from bench.host.request import Request

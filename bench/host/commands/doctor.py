@@ -6,9 +6,11 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from bench.host.engine import engine
-from bench.host.hardware import VENDORS, choices, host_root
+from bench.host.engine import EngineKind, engine
+from bench.host.fitness import CudaNeed, Remark, check_driver, check_engine
+from bench.host.hardware import VENDORS, Device, choices, cuda, host_root, shared_chips
 from bench.host.hardware.leases import passthrough_of
 from bench.host.images import find, stack_files
 from bench.host.matrix import Target
@@ -28,6 +30,8 @@ def doctor(requests: Sequence[Request]) -> Exit:
         for name, check, vital in _checks(request.target):
             try:
                 terminal.print(f"  ok    {name}: {check()}", "green")
+            except Remark as remark:
+                terminal.print(f"  note  {name}: {remark}")
             except BenchError as error:
                 terminal.print(
                     f"  {'FAIL' if vital else 'note'}  {name}: {error}", "red" if vital else ""
@@ -59,6 +63,8 @@ def _checks(target: Target | None) -> Iterator[tuple[str, Check, bool]]:
     else:
         yield "engine", partial(_engine, target), True
         yield "image", partial(_image, target), True
+    if target.platform == "cuda" and not target.engine:
+        yield "driver", partial(_driver, target), True
 
 
 def _free(path: Path, mebibytes: int, advice: str) -> str:
@@ -97,7 +103,7 @@ def _inventory(platform: str) -> str:
     devices = VENDORS[platform].detect(host_root())
     if not devices:
         raise InfrastructureError(f"no device. If this host has one: {VENDORS[platform].ADVICE}")
-    return ", ".join(f"{d.index}: {d.name} ({d.arch})" for d in devices)
+    return _listing(devices)
 
 
 def _devices(target: Target) -> str:
@@ -107,31 +113,38 @@ def _devices(target: Target) -> str:
             raise InfrastructureError(
                 f"no access to {node}. Join group {Path(node).stat().st_gid}."
             )
+    if warning := shared_chips(devices):
+        raise Remark(f"{_listing(devices)}; {warning}")
+    return _listing(devices)
+
+
+def _listing(devices: Sequence[Device]) -> str:
     return ", ".join(f"{d.index}: {d.name} ({d.arch})" for d in devices)
 
 
 def _engine(target: Target | None) -> str:
     with engine(target.engine if target else None) as client:
-        info = client.info()
-    if target and target.engine:  # The checks below look at this host's files.
-        return f"Docker {info['ServerVersion']}, remote"
-    if target and target.platform == "cuda":
-        if target.cdi and not info.get("CDISpecDirs"):
-            raise InfrastructureError("CDI is off. Use Docker 28.3 or newer, or drop `cdi: true`.")
-        hook = shutil.which("nvidia-container-runtime-hook")
-        if not target.cdi and not hook and "nvidia" not in info.get("Runtimes", {}):
-            raise InfrastructureError(
-                "it cannot hand over GPUs. Install the NVIDIA Container Toolkit."
-            )
-    rootless = "name=rootless" in info.get("SecurityOptions", [])
-    needs_kfd = target and target.platform == "rocm"
-    if rootless and needs_kfd and not os.access(host_root() / "dev/kfd", os.W_OK):
-        raise InfrastructureError("a rootless engine drops groups. Grant /dev/kfd with setfacl.")
-    return f"Docker {info['ServerVersion']}"
+        kind = EngineKind.of(client)
+        if target:
+            check_engine(target, kind, client.info())
+    return f"{kind}, remote" if target and target.engine else str(kind)
+
+
+def _base(target: Target) -> dict[str, Any] | None:
+    with engine(target.engine) as client:
+        return find(client, str(target.base))
 
 
 def _image(target: Target) -> str:
     stack_files(target)
-    with engine(target.engine) as client:
-        present = find(client, str(target.base))
-    return f"{target.base} " + ("is here" if present else "will be pulled; offline, use --base")
+    state = "is here" if _base(target) else "will be pulled; offline, use --base"
+    return f"{target.base} {state}"
+
+
+def _driver(target: Target) -> str:
+    devices = choices(target.platform, target.arch, target.devices)[0]
+    if target.python:
+        need = CudaNeed.of_interpreter(target.python)
+    else:
+        need = CudaNeed.of_image(str(target.base), _base(target), target.env)
+    return check_driver(cuda.driver_version(), devices[0].name, need)

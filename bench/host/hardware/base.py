@@ -13,6 +13,14 @@ class Device:
     name: str
     handle: str
     """Its node under /dev, or its UUID."""
+    uuid: str = ""
+    """By which a mask may name it."""
+    slice_of: str = ""
+    """The chip, if this is one partition of it."""
+
+    @property
+    def chip(self) -> str:
+        return self.slice_of or self.handle
 
 
 @dataclass(frozen=True)
@@ -27,11 +35,14 @@ class Passthrough:
 
 class Vendor(Protocol):
     ADVICE: str
-    MASKS: tuple[str, ...]
-    """Variables that narrow the visible devices."""
-    CONTIGUOUS: bool
+
+    def masks(self) -> list[str]:
+        """The variables that narrow the visible devices, in the order in which they apply."""
 
     def detect(self, root: Path) -> list[Device]: ...
+
+    def objection(self, devices: Sequence[Device]) -> str | None:
+        """The rule that keeps these devices from working together, if there is one."""
 
     def passthrough(self, devices: Sequence[Device], root: Path, cdi: bool) -> Passthrough: ...
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bench.host.hardware import VENDORS, Device, Passthrough, choices, host_root
+from bench.host.hardware import VENDORS, Device, Passthrough, choices, host_root, shared_chips
 from bench.host.hardware.base import require_nodes
 from bench.host.matrix import Target
 from bench.model.errors import InfrastructureError
@@ -28,6 +28,8 @@ def lease(target: Target, say: Callable[[str], None]) -> Iterator[list[Device]]:
         for devices in options:
             with ExitStack() as held:
                 if all(_try_lock(host + Path(device.handle).name, held) for device in devices):
+                    if warning := shared_chips(devices):
+                        say(f"warning: {warning}")
                     yield devices
                     return
         if not attempt:

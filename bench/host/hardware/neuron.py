@@ -7,8 +7,10 @@ from bench.host.hardware.base import Device, Passthrough, with_nodes
 from bench.model.errors import InfrastructureError
 
 ADVICE = "Install aws-neuronx-dkms and load it (`modprobe neuron`); /dev/neuron0 must exist."
-MASKS: tuple[str, ...] = ()
-CONTIGUOUS = True
+
+
+def masks() -> list[str]:
+    return []
 
 
 def detect(root: Path) -> list[Device]:
@@ -22,6 +24,16 @@ def detect(root: Path) -> list[Device]:
         name = kind.read_text().strip() if kind.exists() else "unknown"
         devices.append(Device(index, name.lower()[:4], name, f"/dev/neuron{index}"))
     return devices
+
+
+def objection(devices: Sequence[Device]) -> str | None:
+    """Inferentia's chips form a ring, and Trainium's a torus."""
+    first, count = min(device.index for device in devices), len(devices)
+    if max(device.index for device in devices) != first + count - 1:
+        return "Neuron chips need consecutive numbers"
+    if devices[0].arch.startswith("trn") and (count.bit_count() > 1 or first % count):
+        return "Trainium chips come in sets of 1, 2, 4, 8 or 16 that start at a multiple of that"
+    return None
 
 
 def passthrough(devices: Sequence[Device], root: Path, cdi: bool) -> Passthrough:

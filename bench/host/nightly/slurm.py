@@ -1,12 +1,14 @@
 """A target as a Slurm job. The job writes the target's folder, which the nodes must share."""
 
 import hashlib
+import os
 import shlex
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import submitit
@@ -31,11 +33,19 @@ _ENDINGS = {
     "GONE": "ended, and Slurm no longer says how",
 }
 LONGEST_POLL = 30.0
+_SQUEUE = ("squeue", "--noheader", "--all")
+"""With hidden partitions."""
+_NOT_FOR_OUR_JOBS = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR")
+"""A site's defaults that no flag takes back."""
 
 
 def _slurm(*command: str) -> str:
+    filters = ("SQUEUE_", "SCANCEL_")  # They would hide our job.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        answer = subprocess.run(
+            command, env=env, capture_output=True, text=True, timeout=120, check=False
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InfrastructureError(f"cannot run {command[0]}: {error}") from error
     if answer.returncode:
@@ -43,8 +53,21 @@ def _slurm(*command: str) -> str:
     return answer.stdout.strip() or answer.stderr.strip()
 
 
+def _sbatch(slurm: Slurm, *flags: str) -> list[str]:
+    """Flags outrank a site's SBATCH_* variables, which in turn outrank a script's #SBATCH lines."""
+    unset = [f"--unset={name}" for name in _NOT_FOR_OUR_JOBS]
+    return ["env", *unset, "sbatch", "--export=ALL", *slurm.flags, *flags]
+
+
 def would_start(slurm: Slurm) -> str:
-    return _slurm("sbatch", "--test-only", *slurm.flags, "--wrap=true")
+    return _slurm(*_sbatch(slurm, "--test-only", "--wrap=true"))
+
+
+class _Executor(submitit.SlurmExecutor):
+    sbatch: list[str]
+
+    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+        return [*self.sbatch, str(submission_file_path)]
 
 
 def _on_the_node(folder: Path) -> None:
@@ -62,7 +85,7 @@ class SlurmWorker:
         self._state = self._reason = self._node = ""
         self._began = self._next_poll = time.monotonic()
         # The process that submitted it may have been killed. squeue needs no accounting database.
-        self._id = _slurm("squeue", "--me", "--noheader", f"--name={self._name}", "--format=%i")
+        self._id = _slurm(*_SQUEUE, "--me", f"--name={self._name}", "--format=%i")
         if self._id:
             say(f"following Slurm job {self._id}, which is still there")
         else:
@@ -75,15 +98,15 @@ class SlurmWorker:
             raise InfrastructureError("srun is not on PATH")
         if "%" in str(self._logs):
             raise InfrastructureError(f"Slurm would expand the % in {self._folder}")
-        executor = submitit.SlurmExecutor(self._logs, python=f"exec {shlex.quote(sys.executable)}")
-        # submitit's warning signal would requeue the job, or kill a step; URG is ignored.
-        ours = {"signal": "B:URG@1", "no-requeue": True}
-        executor.update_parameters(
-            job_name=self._name,
-            use_srun=False,
-            stderr_to_stdout=True,
-            wckey=None,
-            additional_parameters=self._request.target.slurm.settings | ours,
+        executor = _Executor(self._logs, python=f"exec {shlex.quote(sys.executable)}")
+        executor.update_parameters(use_srun=False, stderr_to_stdout=True, wckey=None)
+        executor.sbatch = _sbatch(
+            self._request.target.slurm,
+            f"--job-name={self._name}",
+            f"--output={self._logs}/%j_0_log.out",
+            # submitit's warning signal would requeue the job, or kill a step; URG is ignored.
+            "--signal=B:URG@1",
+            "--no-requeue",
         )
         try:
             return str(executor.submit(_on_the_node, self._folder).job_id)
@@ -91,14 +114,17 @@ class SlurmWorker:
             raise InfrastructureError(f"Slurm refused the job: {str(error).strip()}") from error
 
     def _poll(self) -> None:
-        query = ["--noheader", "--states=all", f"--jobs={self._id}", "--format=%T|%r|%N"]
+        query = ["--states=all", f"--jobs={self._id}", "--format=%T|%r|%N"]
         try:
-            answer = _slurm("squeue", *query)
+            answer = _slurm(*_SQUEUE, *query)
         except InfrastructureError as error:
             if "Invalid job id" not in str(error):  # The job outlives a busy controller.
                 self._say(f"cannot ask Slurm: {error}")
                 return
             answer = ""
+        if not answer:  # Should it be there after all, it must not start with nobody watching.
+            with suppress(InfrastructureError):
+                _slurm("scancel", f"--name={self._name}", self._id)
         state, reason, node = answer.split("|") if answer else ("GONE", "None", self._node)
         if (state, reason) != (self._state, self._reason) and state in ("PENDING", "RUNNING"):
             where = f"on {node}" if node else f"({reason})"

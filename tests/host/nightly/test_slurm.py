@@ -1,9 +1,14 @@
 """On a real two-node cluster."""
 
+import json
+import os
 import signal
 import sys
 
 import pytest
+
+from bench.host.matrix import Target
+from bench.host.places import place_of
 
 STALL = {"STALL": "1"}
 
@@ -56,6 +61,48 @@ def test_a_refused_job_and_one_never_scheduled_give_their_causes(lab, slurm):
     assert "Invalid feature specification" in outcome.junit_errors("refused")[0]
     assert "never scheduled (PartitionDown)" in outcome.junit_errors("stuck")[0]
     assert slurm("squeue", "-h", "-p", "closed") == ""
+
+
+def test_a_site_container_runs_whatever_the_sites_variables_say(lab, slurm, site_container):
+    home = lab.bench.folder / "home"
+    lab.bench.write("home/.local/lib/python3.11/site-packages/torch.py", "raise ImportError")
+    lab.bench.env |= {
+        "HOME": str(home),
+        "SQUEUE_PARTITION": "closed",
+        "SBATCH_PARTITION": "closed",
+        "SBATCH_EXPORT": "NONE",
+        "SBATCH_JOB_NAME": "site",
+        "SLURM_LABELIO": "1",
+    }
+    with (lab.bench.folder / "plugin.py").open("a") as plugin:
+        plugin.write(
+            "assert os.environ['APPTAINER_CONTAINER'] and os.environ['LAB_TOKEN'] == 'opensesame'\n"
+            "assert os.environ['PYTHONPATH'].split(':')[1:] == ['/opt/site']\n"
+        )
+    words = [*site_container[:-1], f"--home={home}", site_container[-1]]
+    settings = {"partition": "main", "srun_args": words}
+    lab.matrix(site={"base": "unused", "slurm": settings, "env": {"LAB_TOKEN": "opensesame"}})
+    outcome = lab.run("--deadline", "3m")
+    assert outcome.code == 0, outcome.text
+    assert {result["status"] for result in outcome.results("site")} == {"passed"}
+
+
+def test_a_rocm_step_gets_one_mask_and_no_secret_on_its_command_line(bench, monkeypatch):
+    script = (
+        '#!/bin/sh\necho "$@"; shift 3; ROCR_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=1 exec "$@"'
+    )
+    bench.write("bin/srun", script).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    env = {"PLAIN": "a b", "PROXY": "http://me:hunter2@proxy", "HIDDEN": "opensesame"}
+    slurm = {"gres": "gpu:1", "srun_args": "--quiet"}
+    target = Target(platform="rocm", slurm=slurm, env=env, secrets=["HIDDEN"])
+    with place_of(target, print, shared=bench.folder) as place:
+        chunks = place.python(["-c", "import json, os; print(json.dumps(dict(os.environ)))"])
+        line, seen = b"".join(output for output, _ in chunks).decode().splitlines()
+    assert not any(secret in line for secret in ("hunter2", "opensesame"))
+    assert json.loads(seen).items() >= (env | {"ROCR_VISIBLE_DEVICES": "1"}).items()
+    assert "CUDA_VISIBLE_DEVICES" not in json.loads(seen)
 
 
 @pytest.mark.rig

@@ -1,0 +1,42 @@
+"""Finds and removes the containers that dead runs left in an engine."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+
+OWNER_LABEL = "accel-bench.owner"
+
+
+def _process_table() -> str:
+    """Differs between machines, boots and PID namespaces, and reveals none of them."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return hashlib.sha256(f"{boot}{Path('/proc/self/ns/pid').readlink()}".encode()).hexdigest()[:16]
+
+
+def _start_time(pid: int | str) -> str | None:
+    with suppress(OSError):
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return None if fields[0] == b"Z" else fields[19].decode()
+    return None
+
+
+def owner() -> str:
+    return f"{_process_table()}-{os.getuid()}/{os.getpid()}/{_start_time(os.getpid())}"
+
+
+def remove_leftovers(client: docker.DockerClient, also_ours: bool = False) -> int:
+    """Remove this user's containers whose `bench` process is gone, or is this one."""
+    removed, ours = 0, owner().split("/")[0]
+    for container in client.api.containers(all=True, filters={"label": OWNER_LABEL}):
+        table, _, process = container["Labels"][OWNER_LABEL].partition("/")
+        pid, _, started = process.partition("/")
+        if table == ours and (
+            _start_time(pid) != started or (also_ours and pid == str(os.getpid()))
+        ):
+            with suppress(docker.errors.APIError):  # Another run may be removing it too.
+                client.api.remove_container(container["Id"], force=True, v=True)
+                removed += 1
+    return removed
