@@ -1,7 +1,7 @@
 """Compile caches that outlive a run. This is every image's entry point: caches.py COMMAND...
 
-    ROOT/<user id>/<slot>/headers/      Inductor's precompiled headers
-    ROOT/<user id>/<slot>/<key>/        everything else, for one state of the user's own code
+    VOLUME/<user id>/<slot>/headers/      Inductor's precompiled headers
+    VOLUME/<user id>/<slot>/<key>/        everything else, for one state of the user's own code
 
 A run holds a slot alone, so whatever lock or half-written file it finds there is debris. This
 file is copied into the stack, so it imports nothing of the bench.
@@ -18,7 +18,7 @@ import shutil
 import signal
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,8 +32,6 @@ FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
     "AITER_JIT_DIR": "aiter",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
-}
-NEURON_FOLDERS = {
     "NEURON_COMPILE_CACHE_URL": "neuron",
     "TORCH_NEURONX_NEFF_CACHE_DIR": "neuron-neff",
     "TORCH_NEURONX_HLO_CACHE_DIR": "neuron-hlo",
@@ -52,9 +50,8 @@ _ORDERS = (".txt", ".json")
 """Files that the host writes to say what to run."""
 
 
-def claim_slot(root: Path) -> Path:
+def claim_slot(home: Path) -> Path:
     """It is held until this process and those that it forks or becomes have ended."""
-    home = root / str(os.getuid())
     home.mkdir(mode=0o700, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         raise PermissionError(f"{home} belongs to another user")
@@ -123,11 +120,11 @@ def open_cache(slot: Path, key: str) -> Path:
     return cache
 
 
-def export(cache: Path, folders: dict[str, str]) -> None:
+def export(cache: Path, variables: Iterable[str]) -> None:
     """A variable that the target sets stays as it is."""
     os.environ[CURRENT] = str(cache)
-    for variable, name in folders.items():
-        os.environ.setdefault(variable, str(cache / name))
+    for variable in variables:
+        os.environ.setdefault(variable, str(cache / FOLDERS[variable]))
 
 
 def _offer_prebuilt_modules(folder: Path) -> None:
@@ -152,12 +149,12 @@ def _link(name: Path, folder: Path) -> Path:
 
 def main() -> None:
     try:
-        slot = claim_slot(VOLUME)
+        slot = claim_slot(VOLUME / str(os.getuid()))
         cache = open_cache(slot, code_key(FILES, WORK))
         clear_debris(slot / "headers")
         _offer_prebuilt_modules(cache / FOLDERS["AITER_JIT_DIR"])
         # Under one name in every container, so that two runs record the same settings.
-        export(_link(Path("/tmp/compile-cache"), cache), FOLDERS | NEURON_FOLDERS)
+        export(_link(Path("/tmp/compile-cache"), cache), FOLDERS)
         with suppress(KeyError, OSError):  # No variable moves these. A user may have no name.
             inductor = Path(os.environ.get("TMPDIR", "/tmp"), f"torchinductor_{getpass.getuser()}")
             _link(inductor / "precompiled_headers", slot / "headers")

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from bench.model.cases import COMPILED_MODES, DTYPES, MODES, Case, Sample, format_1_id
+from bench.graph_budget import Cell, within_budget
+from bench.model import neuron
+from bench.model.cases import COMPILED_MODES, DTYPES, MODES, Case, format_1_id
 from bench.model.errors import UsageError, unknown
 from bench.model.events import (
     LeftOut,
@@ -16,9 +18,6 @@ from bench.probes.coverage import probes
 from bench.registry import PROVIDERS, Provider
 
 PLANTED = ("fault.", "correct.")
-
-Cell = tuple[str, str, int, Sample]
-"""A case without its op and provider: dtype, mode, world size, sample."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,24 @@ def _upstream(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iter
         yield from ((dtype, mode, size, op.fit(s, size)) for s in samples[: op.compiled_samples])
 
 
+def _by_probe(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[list[Cell]]:
+    for probe in probes(op):
+        yield [
+            (dtype, probe.mode, size, sample)
+            for dtype, size in probe.cells(dtypes, world_sizes)
+            if (sample := probe.sample(op, dtype, size))
+        ]
+
+
 def _full(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
     yield from _upstream(op, dtypes, world_sizes[:2])
-    for probe in probes(op):
-        for dtype, size in probe.cells(dtypes, world_sizes):
-            if sample := probe.sample(op, dtype, size):
-                yield dtype, probe.mode, size, sample
+    for cells in _by_probe(op, dtypes, world_sizes):
+        yield from cells
+
+
+def _full_on_neuron(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
+    upstream = list(_upstream(op, dtypes, world_sizes[:2]))
+    yield from within_budget(upstream, _by_probe(op, dtypes, world_sizes))
 
 
 def _perf(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:
@@ -67,7 +78,7 @@ def _world_sizes(job: Job, op: Op, devices: int) -> list[int]:
         usual = [1, 2, 4, 8] if devices > 1 and not job.platform.endswith("cpu") else [1]
         usual = [size for size in usual if size <= devices]
     if job.platform == "neuron":
-        usual = [size for size in usual if size != 3]
+        usual = list(neuron.rank_counts(job.arch)[: None if job.suite in ("full", "perf") else 2])
     most = max(devices, 4) if job.share_devices else devices
     if job.platform.endswith("cpu"):
         most = 4
@@ -80,7 +91,8 @@ def _suite_cases(job: Job, providers: Sequence[Provider], devices: int) -> list[
     @cache
     def cells(op: str) -> list[Cell]:
         sizes = _world_sizes(job, OPS[op], devices)
-        suite = {"full": _full, "perf": _perf}.get(job.suite, _upstream)
+        full = _full_on_neuron if job.platform == "neuron" else _full
+        suite = {"full": full, "perf": _perf}.get(job.suite, _upstream)
         return list(suite(OPS[op], job.dtypes or DTYPES, sizes)) if sizes else []
 
     cases: dict[str, Case] = {}
@@ -175,6 +187,11 @@ def make_plan(job: Job, devices: int, absence: Callable[[Provider], str | None])
     return Plan(cases, left_out, list(dict.fromkeys(required)))
 
 
+def promised_devices(job: Job) -> int:
+    """How many ranks the target has room for, by its own account."""
+    return (job.devices or 1) * (neuron.cores_per_chip(job.arch) if job.platform == "neuron" else 1)
+
+
 def preview(job: Job) -> Plan:
     """The plan without a look at the target, taking only required libraries to be installed."""
 
@@ -185,4 +202,4 @@ def preview(job: Job) -> Plan:
             return provider.foreign_to(job.platform) or f"runs only where it finds {needed}"
         return provider.foreign_to(job.platform)
 
-    return make_plan(job, job.devices or 1, absence)
+    return make_plan(job, promised_devices(job), absence)

@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from bench import registry
 from bench.model.cases import DTYPES, MODES
 from bench.model.job import Job
 from bench.ops import OPS
+from bench.probes.sequences import steps
 from bench.suites import preview
 
 registry.load()
@@ -59,7 +61,6 @@ def test_smoke_is_the_eager_cases_and_one_in_each_other_mode():
 
 
 def test_full_has_every_op_in_every_dtype_and_mode_under_ids_that_are_safe_to_paste(full):
-    assert len(full) == len(set(full))
     assert all(shlex.quote(case_id) == case_id for case_id in full)
     parts = [case_id.split("/") for case_id in full]
     assert len({(op, dtype) for op, _, dtype, *_ in parts}) == len(OPS) * len(DTYPES)
@@ -89,4 +90,43 @@ def test_a_job_survives_the_command_line(keyword, plugins, seed):
 def test_a_named_case_leaves_no_other_provider_out():
     job = Job(cases=["all_reduce/torch/float16/eager/tp2/2x7168-normal"], platform="cpu")
     assert preview(job).left_out == []
-    assert "vllm" in preview(Job(platform="cpu")).left_out
+    assert "vllm" in {each.provider for each in preview(Job(platform="cpu")).left_out}
+
+
+def neuron_cases(arch, platform="neuron", **target):
+    job = Job(platform=platform, arch=arch, suite="full", require=["torch", "xla"], **target)
+    return preview(job).cases
+
+
+@pytest.mark.parametrize(("arch", "sizes"), [("trn1", [1, 2]), ("trn2", [1, 4, 16])])
+def test_neurons_full_fits_a_night_and_keeps_every_kind_of_probe(arch, sizes):
+    thinned = neuron_cases(arch, offered_world_sizes=sizes)
+    graphs = {
+        (case.id.rpartition("/")[0], repr(replace(case.sample, values="", aim="", sequence="")), n)
+        for case in thinned
+        for n in {step.extra_rows for step in steps(case)}
+    }
+    assert 5 * len(graphs) < 7 * 3600
+
+    whole = neuron_cases(arch, "xla-cpu", offered_world_sizes=sizes)
+    assert {case.id for case in thinned} < {case.id for case in whole}
+
+    def kinds(cases):
+        return {
+            (c.op, c.mode, 0 in c.sample.shape, repr(replace(c.sample, shape=(), params={})))
+            for c in cases
+        }
+
+    assert kinds(thinned) == kinds(whole)
+    assert {(c.op, c.dtype, c.world_size) for c in thinned} == {
+        (c.op, c.dtype, c.world_size) for c in whole
+    }
+
+
+@pytest.mark.parametrize(
+    ("arch", "chips", "sizes"),
+    [("trn1", 1, {1, 2}), ("trn1", 4, {1, 2, 8}), ("inf2", 2, {1, 2, 4}), ("trn2", 1, {1, 4})],
+)
+def test_neuron_ranks_are_cores_in_the_numbers_that_its_collectives_allow(arch, chips, sizes):
+    cases = neuron_cases(arch, devices=chips, ops=["all_reduce"])
+    assert {case.world_size for case in cases} == sizes

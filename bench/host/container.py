@@ -135,7 +135,7 @@ class Container:
         for option in options:
             yield Setting(f"--security-opt={option}", "security_opt", [option])
         for capability in self.target.capabilities:
-            yield _listed("--cap-add", "cap_add", capability.upper())
+            yield _listed("--cap-add", "cap_add", f"CAP_{capability.upper().removeprefix('CAP_')}")
 
     def _devices(self) -> Iterator[Setting]:
         devices = self.passthrough

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import torch
 
+from bench import caches
+from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
+from bench.model.neuron import cores_per_chip, cores_per_logical_core, has_logical_cores
 from bench.model.stack import Hardware
 from bench.platforms.base import Platform, Seat
 from bench.platforms.xla import Xla, library
 from bench.probes.layouts import Copied
+from bench.registry import Provider
 
 ROOT = Path(os.environ.get("BENCH_HOST_ROOT", "/"))
 SYSFS = ROOT / "sys/devices/virtual/neuron_device"
@@ -35,7 +39,7 @@ def _inspect() -> Hardware:
         "neuron",
         name=f"AWS {arch}",
         arch=arch,
-        devices=len(chips) * (2 if arch in ("inf2", "trn1") else 8 // _cores_per_logical()),
+        devices=len(chips) * cores_per_chip(arch),
         driver=DRIVER.read_text().strip() if DRIVER.exists() else "",
         departures={"flush_subnormals": True},
         # The compiler rejects float8_e4m3fn: Neuron's own e4m3 is another format.
@@ -43,16 +47,12 @@ def _inspect() -> Hardware:
     )
 
 
-def _cores_per_logical() -> int:
-    return int(os.environ.get("NEURON_LOGICAL_NC_CONFIG", "2"))
-
-
 def _claim_core(seat: Seat, arch: str) -> None:
     """Both backends give a rank the core with its local number."""
     flags = [os.environ.get("NEURON_CC_FLAGS", ""), "--auto-cast=none"]
-    if arch not in ("inf2", "trn1"):
-        flags.append(f"--logical-nc-config={_cores_per_logical()}")
-    os.environ.setdefault("NEURON_COMPILE_CACHE_URL", "/var/tmp/neuron-compile-cache")
+    if has_logical_cores(arch):
+        flags.append(f"--logical-nc-config={cores_per_logical_core()}")
+    os.environ.setdefault("CCOM_SOCKET_IFNAME", "lo")
     os.environ.update(
         NEURON_CC_FLAGS=" ".join(flags).strip(),
         RANK=str(seat.rank),
@@ -65,6 +65,17 @@ def _claim_core(seat: Seat, arch: str) -> None:
 
 class NeuronXla(Xla):
     name = "neuron"
+
+    def __init__(self) -> None:
+        if caches.CURRENT not in os.environ:  # Outside our images.
+            cache = caches.claim_slot(Path(f"/var/tmp/accel-bench-cache-{os.getuid()}"))
+            caches.export(cache, ["NEURON_COMPILE_CACHE_URL"])
+            self.clear_stale_locks()
+
+    def clear_stale_locks(self) -> None:
+        """libneuronxla would wait for ever. The cache is this run's alone, and it has one lane."""
+        folder = caches.FOLDERS["NEURON_COMPILE_CACHE_URL"]
+        caches.clear_debris(Path(os.environ[caches.CURRENT], folder))
 
     def inspect(self) -> Hardware:
         return _inspect()
@@ -88,6 +99,15 @@ class NeuronNative(Platform):
 
     def inspect(self) -> Hardware:
         return _inspect()
+
+    def cannot_run(self, case: Case, provider: Provider) -> str | None:
+        if case.mode == "compile-dynamic":
+            return "Neuron compiles static shapes only"
+        if case.mode == "opcheck":
+            return "opcheck compiles with dynamic shapes, which Neuron lacks"
+        if missing := set(case.sample.layouts.values()) - Copied.LAYOUTS:
+            return f"the layout {min(missing)} needs strides that Neuron cannot be given"
+        return super().cannot_run(case, provider)
 
     def open(self, seat: Seat) -> None:
         _claim_core(seat, self.hardware.arch)

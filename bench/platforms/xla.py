@@ -43,6 +43,8 @@ class Xla(Platform):
             return "the openxla backend cannot compile collectives"
         if set(case.sample.layouts.values()) - {"sliced", "transposed"}:
             return "XLA tensors have no strides"
+        if case.sample.layouts and case.mode == "compile":
+            return "the openxla backend makes a view dense before the call"
         return super().cannot_run(case, provider)
 
     def expect_world(self, size: int) -> None:

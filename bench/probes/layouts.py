@@ -133,21 +133,59 @@ class Placed:
         return "surroundings"
 
 
+_VIEWS: dict[str, Callable[[torch.Tensor, Shape], torch.Tensor]] = {
+    "dense": lambda block, shape: block,
+    "offset": lambda block, shape: block[1:].view(shape),
+    "sliced": lambda block, shape: block[..., shape[-1] :],
+    "padded": lambda block, shape: block[..., 3:],
+    "packed": lambda block, shape: block.narrow(max(len(shape) - 2, 0), 0, shape[-2:][0]),
+    "stepped": lambda block, shape: block[..., ::2],
+    "transposed": lambda block, shape: block.transpose(-2, -1) if len(shape) > 1 else block,
+    "permuted": lambda block, shape: block.transpose(0, 1) if len(shape) > 1 else block,
+    "broadcast": lambda block, shape: block.expand(shape),
+}
+"""The layouts that indexing can make of a dense block, as a model would."""
+
+
+def _block_shape(shape: Shape, layout: str) -> Shape:
+    if layout == "offset":
+        return (math.prod(shape) + 1,)
+    if layout == "broadcast":
+        return (min(shape[0], 1), *shape[1:])
+    if layout in ("transposed", "permuted"):
+        return tuple(_VIEWS[layout](torch.empty(shape, device="meta"), shape).shape)
+    block = list(shape)
+    axis = -2 if layout == "packed" and len(shape) > 1 else -1
+    block[axis] += {"dense": 0, "padded": 3, "packed": 2}.get(layout, shape[-1])
+    return tuple(block)
+
+
 class Copied:
-    """An argument on a device that exposes neither addresses nor strides."""
+    """An argument on a device that exposes no addresses. Its view is taken on the device."""
+
+    LAYOUTS = frozenset(_VIEWS)
 
     def __init__(self, shape: Shape, dtype: torch.dtype, layout: str, device: torch.device) -> None:
-        self._shape, self._device = shape, device
+        self._shape, self._layout, self._device = shape, layout, device
 
     def write(self, values: torch.Tensor) -> None:
+        self.arm(values, math.nan)
+
+    def arm(self, values: torch.Tensor, poison: float) -> None:
         if (axis := _short_axis(values, self._shape)) is not None:
             rows = torch.arange(self._shape[axis]) % values.shape[axis]
             values = as_integers(values).index_select(axis, rows).view(values.dtype)
-        self._before = values.contiguous()
-        self.tensor = self._before.to(self._device)
+        self._before = values.new_empty(_block_shape(self._shape, self._layout))
+        _poison(self._before, poison)
+        if self._layout == "broadcast":
+            self._before.copy_(values[:1])
+        else:
+            self._view(self._before).copy_(values)
+        self._block = self._before.to(self._device, copy=True)
+        self.tensor = self._view(self._block)
 
-    def arm(self, values: torch.Tensor, poison: float) -> None:
-        self.write(values)
+    def _view(self, block: torch.Tensor) -> torch.Tensor:
+        return _VIEWS[self._layout](block, self._shape)
 
     def spoil(self) -> None:
         """There is no memory to overwrite: the next `write` makes a new tensor."""
@@ -156,7 +194,14 @@ class Copied:
         return not same_bits(self.tensor.cpu(), self._before)
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
-        return None if in_place or same_bits(self.tensor.cpu(), self._before) else "input"
+        after = self._block.to("cpu", copy=True)
+        if same_bits(after, self._before):
+            return None
+        if self._layout != "broadcast":  # Which has no surroundings.
+            self._view(after).copy_(self._view(self._before))
+            if not same_bits(after, self._before):
+                return "surroundings"
+        return None if in_place else "input"
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:

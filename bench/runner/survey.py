@@ -14,7 +14,7 @@ from bench.platforms import Hardware, Platform, current
 from bench.probes.coverage import is_past_int32
 from bench.registry import PROVIDERS, Provider
 from bench.runner.batches import Batch, make_batches
-from bench.suites import Plan, make_plan
+from bench.suites import Plan, make_plan, promised_devices
 
 PAST_INT32_BYTES = 60 << 30
 
@@ -37,7 +37,7 @@ def survey(job: Job) -> Survey:
         )
 
     if job.plan_only and job.platform != "auto":
-        hardware = Hardware(platform.name, "", job.arch, job.devices or 1)
+        hardware = Hardware(platform.name, "", job.arch, promised_devices(job))
     else:
         hardware = platform.inspect()
     platform.hardware = hardware
@@ -47,7 +47,7 @@ def survey(job: Job) -> Survey:
     seeds = _listed_seeds(Path(job.only)) if job.only else {}
     if seeds:
         job = replace(job, cases=list(seeds), shard="")
-    plan = make_plan(job, hardware.devices, absence)
+    plan = make_plan(replace(job, arch=hardware.arch), hardware.devices, absence)
     if job.plan_only:
         return Survey(hardware, plan, [], [])
     _check_hardware(job, hardware, max((case.world_size for case in plan.cases), default=0))
@@ -69,7 +69,7 @@ def _check_hardware(job: Job, hardware: Hardware, ranks: int) -> None:
         raise InfrastructureError(f"the target asks for {job.arch}, but this is {hardware.arch}")
     if hardware.platform in ("cpu", "xla-cpu"):
         return
-    needed = max(job.devices or 1, 0 if job.share_devices else ranks)
+    needed = max(promised_devices(job), 0 if job.share_devices else ranks)
     if hardware.devices < needed:
         raise InfrastructureError(f"{needed} devices are needed, but torch sees {hardware.devices}")
 

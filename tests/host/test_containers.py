@@ -1,5 +1,6 @@
 """On a real engine."""
 
+import io
 import os
 import shlex
 import shutil
@@ -9,6 +10,12 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from bench.host.container import Container
+from bench.host.engine import EngineKind
+from bench.host.engine import engine as connect
+from bench.host.hardware import Passthrough
+from bench.host.matrix import Target
 
 ONE_CASE = ("--case", "all_reduce/torch/float16/eager/tp2/2x7168-normal")
 
@@ -122,6 +129,66 @@ def test_the_container_is_closed_and_gets_the_env_as_typed(lab):
     line = lab("plan", *selection).text.splitlines()[-1]
     by_hand = subprocess.run(shlex.split(line), capture_output=True, text=True, check=True)
     assert "passed   all_reduce/mine/" in by_hand.stdout
+
+
+def test_the_printed_line_and_the_api_make_the_same_container(lab):
+    profile = lab.write("profile.json", '{"defaultAction":"SCMP_ACT_ALLOW"}')
+    target = Target(
+        platform="cpu",
+        base="b",
+        memory="1g",
+        env={"A": "x=1, 'y'", "API_TOKEN": "opensesame", "URL": "https://me:hunter2@index"},
+        capabilities=["ipc_lock"],
+        security_options=[f"seccomp={profile}", "label=disable"],
+    )
+    devices = Passthrough({"/dev/kfd": "/dev/zero", "/dev/null": "/dev/null"}, [44], ["a", "b"])
+    mount = lab.write("with, comma/module.py", "").parent
+    image = lab("build", "cpu").text.split()[-1]
+    with connect() as client:
+        container = Container(image, target, devices, ["true"], mounts=[mount]).fitted_to(client)
+        words = container.docker_run()
+        assert not any(secret in " ".join(words) for secret in ("opensesame", "hunter2"))
+        create, env = ["docker", "create", *words[3:]], os.environ | target.secret_env
+        by_line = client.containers.get(subprocess.check_output(create, env=env, text=True).strip())
+        by_api = container.create(client, f"accel-bench-test-{os.getpid()}")
+        for each in (by_line, by_api):
+            each.remove()
+
+    def settings(made):
+        config = {key: made.attrs["Config"][key] for key in ("Hostname", "User", "Cmd", "Image")}
+        host = {k: v for k, v in made.attrs["HostConfig"].items() if v and k != "RestartPolicy"}
+        return without_blanks(host | config | {"Env": sorted(made.attrs["Config"]["Env"])})
+
+    assert settings(by_line) == settings(by_api)
+    assert {"CapAdd", "SecurityOpt", "Mounts", "DeviceRequests"} <= settings(by_api).keys()
+
+
+def without_blanks(value):
+    if isinstance(value, dict):
+        return {key: without_blanks(each) for key, each in value.items() if each}
+    return list(map(without_blanks, value)) if isinstance(value, list) else value
+
+
+def test_a_rootless_engine_gets_no_limit_group_or_user_that_it_cannot_map(tmp_path):
+    target, devices = Target(platform="cuda", base="b"), Passthrough(groups=[44], gpus=["a"])
+    container = Container("i", target, devices, mounts=[tmp_path], engine=EngineKind(rootless=True))
+    assert container.options()["user"] == "0:0"
+    assert not {"ulimits", "group_add", "cap_add"} & container.options().keys()
+
+
+def test_a_base_with_its_own_user_and_path_builds_despite_a_broken_credential_helper(
+    lab, engine, torch_image
+):
+    dockerfile = f"FROM {torch_image}\nENV PYTHONPATH=/opt/vendor\nUSER 1234\n"
+    engine.images.build(
+        fileobj=io.BytesIO(dockerfile.encode()), tag="accel-bench-test-user", rm=True
+    )
+    lab.write("docker/config.json", '{"credHelpers": {"registry.example": "absent"}}')
+    lab.write("kernels/empty.py", "")
+    words = ("shell", "cpu", "--base", "accel-bench-test-user", "--mount", "kernels")
+    env = {"DOCKER_CONFIG": str(lab.folder / "docker")}
+    outcome = lab(*words, "--", "printenv", "PYTHONPATH", env=env)
+    assert outcome.text.splitlines()[-1] == "/work/kernels:/opt/vendor"
 
 
 def test_a_working_copy_is_mounted_without_a_build(lab):

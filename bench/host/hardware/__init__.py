@@ -32,7 +32,8 @@ def choices(platform: str, arch: str, wanted: int | Sequence[int]) -> list[list[
     if allowed != found:
         summary += f" (narrowed by {' or '.join(m for m in vendor.masks() if m in os.environ)})"
     if isinstance(wanted, int):
-        options = _sets_of(wanted, fitting)
+        whole = [device for device in fitting if not device.slice_of]
+        options = _sets_of(wanted, whole) or _sets_of(wanted, fitting)
         request = f"{wanted} {arch or platform} {'device' if wanted == 1 else 'devices'}"
     else:
         numbered = [[device for device in fitting if device.index == n] for n in wanted]
