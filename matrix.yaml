@@ -24,6 +24,21 @@ targets:
     arch: gfx950
     base: vllm/vllm-openai-rocm:v0.34.0
 
+  # Two ranks always take the one-stage all-reduce. The two-stage kernels need four, and AITER's
+  # write mode needs eight.
+  rocm-mi300-x8:
+    <<: *rocm
+    devices: 8
+    world_sizes: [2, 4, 8]
+    ops: &collectives
+      - all_reduce
+      - all_gather
+      - reduce_scatter
+      - all_to_all
+      - matmul_reduce_scatter
+      - all_gather_matmul
+      - gated_rms_norm
+
   # The last vLLM release that has AsyncTPPass.
   rocm-mi300-async-tp:
     <<: *rocm
@@ -37,11 +52,25 @@ targets:
     base: vllm/vllm-openai:v0.34.0
     devices: 2
     world_sizes: [1, 2]
-    require: [torch, symm_mem, vllm]
+    require: [torch, symm_mem, vllm, flashinfer]
 
   cuda-h100:
     <<: *cuda
     arch: sm_90
+
+  cuda-h100-x8:
+    <<: *cuda
+    arch: sm_90
+    devices: 8
+    world_sizes: [2, 4, 8]
+    ops: *collectives
+
+  cuda-h100-sglang:
+    <<: *cuda
+    arch: sm_90
+    base: lmsysorg/sglang:v0.5.14
+    providers: [torch, sglang]
+    require: [torch, sglang]
 
   cuda-b200:
     <<: *cuda

@@ -2,11 +2,12 @@
 
 from bench.providers import (  # noqa: F401
     aiter,
-    aiter_layer,
     async_tp,
+    flashinfer,
     portable,
     pytorch,
     pytorch_layer,
+    sglang,
     symm_mem,
     vllm,
     xla,

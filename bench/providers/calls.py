@@ -1,4 +1,4 @@
-"""Calling conventions that vLLM and AITER share, as functions with the ops' own signatures."""
+"""Calling conventions that several libraries share, as functions with the ops' own signatures."""
 
 from __future__ import annotations
 
@@ -6,12 +6,58 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
+from bench.ops.contract import round_up
 from bench.providers import limits
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Function = Callable[..., Any]
+
+
+def add_rms_norm_in_place(kernel: Function) -> Function:
+    def call(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        kernel(x, residual, weight, eps)
+        return x, residual
+
+    return call
+
+
+def add_rms_norm_into_outputs(kernel: Function) -> Function:
+    def call(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        output, total = x.new_empty(x.shape), x.new_empty(x.shape)
+        kernel(output, x, residual, total, weight, eps)
+        return output, total
+
+    return call
+
+
+def column_major(scales: Tensor, multiple: int = 1) -> Tensor:
+    """A copy whose columns are contiguous, and a `multiple` of elements apart."""
+    rows, columns = scales.shape
+    return scales.new_zeros(columns, round_up(rows, multiple)).T[:rows].copy_(scales)
+
+
+def rotary_embedding(
+    kernel: Function, query: Tensor, key: Tensor, positions: Tensor, cos_sin: Tensor
+) -> Function:
+    for x in (query, key):
+        (limits.contiguous_rows if x.ndim == 2 else limits.contiguous)(x)
+    limits.require(positions.ndim <= 2, "takes tokens, or batches of them")
+    limits.contiguous(positions)
+    limits.contiguous(cos_sin)
+
+    def call(
+        query: Tensor, key: Tensor, positions: Tensor, cos_sin: Tensor, head_size: int, neox: bool
+    ) -> tuple[Tensor, Tensor]:
+        kernel(positions, query, key, head_size, cos_sin, neox)
+        return query, key
+
+    return call
+
+
+def split_heads(x: Tensor, head_size: int) -> Tensor:
+    return torch.unflatten(x, -1, (x.shape[-1] // head_size, head_size))
 
 
 def silu_and_mul(kernel: Function, x: Tensor) -> Function:
@@ -50,7 +96,7 @@ def unified_attention(kernel: Function, *arguments: Any) -> Function:
     def call(
         query: Tensor, keys: Tensor, values: Tensor, tables: Tensor, lengths: Tensor, scale: float
     ) -> Tensor:
-        heads = query.unflatten(1, (query.shape[1] // head_size, head_size))
+        heads = split_heads(query, head_size)
         output = query.new_empty(heads.shape)
         kernel(
             heads,

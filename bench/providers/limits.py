@@ -6,18 +6,27 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bench.lazy import torch
-from bench.model.errors import Unsupported
+from bench.model.errors import Unavailable, Unsupported
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
 
 GPUS = ("cuda", "rocm")
+HALF_PRECISION = ("float16", "bfloat16")
+UNCOMPILED = ("eager", "graph")
+"""The modes of a kernel that its library hides from the compiler."""
 
 
 def require(condition: bool, limit: str) -> None:
     if not condition:
         raise Unsupported(limit)
+
+
+def available(condition: bool, lack: str) -> None:
+    """For a kernel that this GPU, or this release of the library, does not have."""
+    if not condition:
+        raise Unavailable(lack)
 
 
 def whole_groups(x: Tensor, group_size: int) -> None:
@@ -52,5 +61,9 @@ def contiguous_rows(x: Tensor) -> None:
     require(apart, "needs a matrix with separate, contiguous rows")
 
 
-def half_precision(dtype: torch.dtype) -> None:
-    require(dtype != torch.float32, "takes float16 or bfloat16")
+def aligned(*tensors: Tensor) -> None:
+    require(not any(x.data_ptr() % 16 for x in tensors), "needs addresses that are multiples of 16")
+
+
+def positive_strides(*tensors: Tensor) -> None:
+    require(all(0 not in x.stride() for x in tensors), "assumes that no stride is 0")

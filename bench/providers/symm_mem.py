@@ -43,20 +43,24 @@ def _buffer(group: ProcessGroup, device: torch.device) -> Tensor:
 
 
 def _staged(x: Tensor, group: ProcessGroup) -> Tensor:
-    if x.dtype == torch.float16:
-        raise Unsupported("symmetric all-reduce takes bfloat16 or float32")
     if x.nbytes % 4 or not 0 < x.nbytes <= BUFFER_BYTES:
         raise Unsupported("symmetric all-reduce takes 4 bytes to 80 MiB, in steps of 4")
     return _buffer(group, x.device)[: x.nbytes].view(x.dtype).view(x.shape).copy_(x)
 
 
-def _departures() -> dict[str, bool]:
-    return {"truncates": True} if torch.version.hip else {}
+def _departures() -> dict[str, Any]:
+    return {"truncates": ("bfloat16",)} if torch.version.hip else {}
 
 
 _symm_mem = partial(provider, platforms=limits.GPUS, min_ranks=2, setup=library)
 # The compiler and opcheck both work on a copy of the staging buffer, which is not symmetric.
-_all_reduce = partial(_symm_mem, "all_reduce", modes=("eager", "graph"), departures=_departures)
+_all_reduce = partial(
+    _symm_mem,
+    "all_reduce",
+    modes=limits.UNCOMPILED,
+    dtypes=("bfloat16", "float32"),
+    departures=_departures,
+)
 
 
 @_all_reduce(name="symm_mem.one_shot", evidence=dispatched("symm_mem.one_shot_all_reduce"))

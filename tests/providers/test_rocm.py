@@ -23,12 +23,12 @@ def test_aiter_passes_directly_and_through_vllm(on_gfx942):
     outcome = on_gfx942("--provider", "aiter", *ops, "--mode", "eager", "--mode", "opcheck")
     assert outcome.code == 0, outcome.text
     passed = [r for r in outcome.results() if r["status"] == "passed"]
-    assert len({(r["op"], r["provider"]) for r in passed}) == 4
+    assert len({(r["op"], r["provider"]) for r in passed}) == 5
     assert all(r["observed"]["handled by"] for r in passed)
     quantised = [r for r in outcome.results() if r["op"] == "group_quant"]
     assert {r["departures"]["fp8_max"] for r in quantised} == {240}
     # float32 would abort the process.
-    assert {r["status"] for r in quantised if r["dtype"] == "float32"} == {"skipped"}
+    assert {r["provider"] for r in quantised if r["dtype"] == "float32"} == {"aiter.triton"}
 
 
 def test_vllm_is_held_to_224_on_fnuz(on_gfx942):

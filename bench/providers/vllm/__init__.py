@@ -1,3 +1,13 @@
 """`vllm`: adapters that call vLLM's own kernels, layers and communicators."""
 
-from bench.providers.vllm import async_tp, attention, collectives, layer, matmul, norm, quant  # noqa: F401
+from bench.providers.vllm import (  # noqa: F401
+    activation,
+    async_tp,
+    attention,
+    collectives,
+    matmul,
+    norm,
+    quant,
+    rotary,
+    routing,
+)

@@ -27,7 +27,7 @@ def _passes() -> Any:
     import vllm
 
     present = tuple(vllm.__version_tuple__[:2]) <= LAST_RELEASE
-    limits.require(
+    limits.available(
         present, f"vLLM {vllm.__version__} has no AsyncTPPass; 0.31 was the last with it"
     )
     join()
@@ -62,6 +62,7 @@ def _register(op: str, name: str, rocm_gemm: bool) -> None:
         name=name,
         modes=("compile", "compile-dynamic"),
         platforms=platforms,
+        dtypes=("bfloat16",) if rocm_gemm else None,
         setup=_passes,
         rewrite=rewrite,
     )
@@ -71,7 +72,6 @@ def _register(op: str, name: str, rocm_gemm: bool) -> None:
         limits.whole_world(group)
         limits.require(a.ndim == 2 and dim % 2 == 0, "the pass matches axis 0 of a matrix")
         if rocm_gemm:
-            limits.require(a.dtype == torch.bfloat16, "the ROCm patterns are for bfloat16")
             limits.require(b.t().is_contiguous(), "needs a linear layer's (N, K) weight")
         symm_mem.check_fusable(a, b, get_tp_group().device_group)
         matmul: Callable[[Tensor, Tensor], Any] = _rocm_gemm if rocm_gemm else torch.mm

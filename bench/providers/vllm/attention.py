@@ -22,7 +22,7 @@ _attention = partial(
     vllm_provider,
     "paged_attention",
     platforms=limits.GPUS,
-    modes=("eager", "graph"),  # vLLM hides attention from the compiler.
+    modes=limits.UNCOMPILED,
     env=ENV | {"TRITON_F32_DEFAULT": "ieee"},  # Triton's own switch for TF32.
     factory=True,
     setup=_kernels,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.ops.block_scaled_matmul import BLOCK
-from bench.providers import limits
+from bench.providers import calls, departures, limits
 from bench.providers.evidence import called, dispatched
 from bench.providers.vllm.session import custom_ops, fp8_utilities, vllm_provider
 
@@ -16,45 +16,43 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def _departures() -> dict[str, int]:
-    """The FP8 tensor cores of Ada and Hopper keep 14 bits of each addend."""
-    narrow = not torch.version.hip and torch.cuda.get_device_capability() < (10, 0)
-    return {"fp8_accumulator_bits": 14} if narrow else {}
-
-
 def _cutlass() -> None:
     major, minor = torch.cuda.get_device_capability()
     built = custom_ops().cutlass_scaled_mm_supports_block_fp8(10 * major + minor)
-    limits.require(built, "vLLM has no block-scaled CUTLASS kernel for this GPU")
+    limits.available(built, "vLLM has no block-scaled CUTLASS kernel for this GPU")
 
 
-_matmul = partial(vllm_provider, "block_scaled_matmul", factory=True, departures=_departures)
+_matmul = partial(
+    vllm_provider, "block_scaled_matmul", factory=True, departures=departures.fp8_matmul
+)
 
 
 @_matmul(
-    name="vllm", platforms=("cuda",), setup=_cutlass, evidence=dispatched("_C.cutlass_scaled_mm")
+    name="vllm",
+    platforms=("cuda",),
+    dtypes=limits.HALF_PRECISION,
+    setup=_cutlass,
+    evidence=dispatched("_C.cutlass_scaled_mm"),
 )
 def cutlass(
     a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, dtype: torch.dtype
 ) -> Callable[..., Any]:
-    limits.half_precision(dtype)
     for matrix in (a, b, b_scales):
         limits.dense_matrix(matrix)
-    aligned = not any(tensor.data_ptr() % 16 for tensor in (a, b, a_scales, b_scales))
-    limits.require(aligned, "needs addresses that are multiples of 16")
+    limits.aligned(a, b, a_scales, b_scales)
     limits.whole_groups(a, BLOCK)
     limits.require(len(b) % 16 == 0, "needs a multiple of 16 columns")
     multiply = custom_ops().cutlass_scaled_mm
     # vLLM's quantiser hands it the activations' scales in column-major order.
     return lambda a, b, a_scales, b_scales, dtype: multiply(
-        a, b.T, a_scales.T.clone(memory_format=torch.contiguous_format).T, b_scales.T, dtype
+        a, b.T, calls.column_major(a_scales), b_scales.T, dtype
     )
 
 
 @_matmul(
     name="vllm.triton",
     platforms=limits.GPUS,
-    modes=("eager", "graph"),  # vLLM hides it from the compiler.
+    modes=limits.UNCOMPILED,
     setup=fp8_utilities,
     evidence=called(
         "vLLM's Triton matmul", lambda: fp8_utilities()._w8a8_triton_block_scaled_mm, "run", False

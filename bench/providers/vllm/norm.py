@@ -1,4 +1,4 @@
-"""vLLM's gated norm: the tensor-parallel Mamba2 layer, and the Triton kernel on its own."""
+"""vLLM's norms. The gated one is the tensor-parallel Mamba2 layer, or its Triton kernel alone."""
 
 from __future__ import annotations
 
@@ -7,19 +7,41 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from bench.providers import limits
-from bench.providers.evidence import called, either
+from bench.lazy import torch
+from bench.providers import calls, departures, limits
+from bench.providers.evidence import called, dispatched, either
 from bench.providers.vllm.session import (
     COMMUNICATING_MODES,
     capture,
     configure,
+    custom_ops,
     join,
+    module,
+    vllm_kernel,
+    vllm_native,
     vllm_provider,
 )
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
+
+_norms = module("ir.ops.layernorm")
+
+
+@vllm_kernel(
+    "add_rms_norm", evidence=dispatched("_C.fused_add_rms_norm"), departures=departures.IN_PLACE
+)
+def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Callable[..., Any]:
+    (limits.dense_matrix if torch.version.hip else limits.contiguous_rows)(x)
+    limits.contiguous(residual)
+    limits.contiguous(weight)
+    return calls.add_rms_norm_in_place(custom_ops().fused_add_rms_norm)
+
+
+@vllm_native("add_rms_norm", setup=_norms)
+def add_rms_norm_native(*_: object) -> Any:
+    return _norms().fused_add_rms_norm.impls["native"].impl_fn
 
 
 @cache

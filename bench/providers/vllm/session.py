@@ -8,6 +8,7 @@ from typing import Any
 
 from bench.lazy import torch
 from bench.model.cases import MODES
+from bench.providers import limits
 from bench.registry import provider
 
 ENV = {
@@ -88,3 +89,9 @@ def module(name: str) -> Callable[[], Any]:
 
 custom_ops = module("_custom_ops")
 fp8_utilities = module("model_executor.layers.quantization.utils.fp8_utils")
+
+vllm_kernel = partial(
+    vllm_provider, name="vllm", platforms=limits.GPUS, factory=True, setup=custom_ops
+)
+# These call the plain PyTorch function itself, so nothing else could handle the call.
+vllm_native = partial(vllm_provider, name="vllm.native", factory=True)

@@ -12,5 +12,6 @@ for key, each in PROVIDERS.items():
         PROVIDERS[key] = replace(each, platforms=None)
 if hasattr(base, "_current"):
     base.current().hardware.departures.update(fp8_dtype="float8_e4m3fnuz", fp8_max=240.0)
+    vars(base.current().hardware)["arch"] = "gfx942"
 symm_mem.enable = lambda group: None
 provider("all_reduce", name="unused")(None)

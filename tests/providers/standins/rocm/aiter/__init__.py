@@ -1,4 +1,4 @@
-"""AITER as it behaves on gfx942, on a CPU."""
+"""AITER as its source says that it behaves on gfx942, on a CPU."""
 
 from types import SimpleNamespace
 

@@ -2,6 +2,7 @@ import os
 from contextlib import nullcontext
 
 import torch.distributed as dist
+from aiter._hip import flushed, narrowed
 
 
 class CustomAllreduce:
@@ -17,9 +18,9 @@ class CustomAllreduce:
         return nullcontext()
 
     def all_reduce(self, inp):
-        total = inp.float().clone()
+        total = flushed(inp)
         dist.all_reduce(total, group=self.group)
-        return total.to(inp.dtype)
+        return narrowed(total, inp.dtype)
 
     def custom_all_reduce(self, input):
         takes = input.nbytes % 16 == 0 and input.nbytes <= self.largest and input.is_contiguous()

@@ -1,0 +1,75 @@
+"""AITER's FP8 quantisers."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from bench.lazy import torch
+from bench.providers import calls, departures, limits
+from bench.providers.aiter.library import (
+    THROUGH_VLLM,
+    fp8,
+    hip,
+    module,
+    triton,
+)
+from bench.providers.evidence import dispatched
+from bench.providers.vllm import session
+from bench.registry import provider
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_hip = module("quant")
+_triton_groups = module("triton.quant.fused_fp8_quant")
+_triton_tokens = module("triton.quant.quant")
+_vllm = session.module("_aiter_ops")
+# float32 would abort the process.
+_hip_quantiser = partial(hip, dtypes=limits.HALF_PRECISION)
+
+
+@_hip_quantiser("group_quant", _hip, "dynamic_per_token_scaled_quant")
+def group_quant(x: Tensor, group_size: int) -> Any:
+    limits.whole_groups(x, group_size)
+    limits.contiguous(x)
+    return _hip().per_group_quant_hip(x, quant_dtype=fp8(), group_size=group_size)
+
+
+@provider(
+    "group_quant",
+    dtypes=limits.HALF_PRECISION,
+    factory=True,
+    setup=_vllm,
+    evidence=dispatched("vllm.rocm_aiter_group_fp8_quant"),
+    **THROUGH_VLLM,
+)
+def group_quant_through_vllm(x: Tensor, group_size: int) -> Any:
+    limits.whole_groups(x, group_size)
+    limits.require(group_size == 128 and x.ndim == 2, "takes a matrix, in groups of 128")
+    return _vllm().rocm_aiter_ops.group_fp8_quant
+
+
+@triton("group_quant", setup=_triton_groups)
+def group_quant_triton(x: Tensor, group_size: int) -> Any:
+    limits.require(x.ndim == 2, "needs a matrix")
+    # It quantises attention's output, head by head. A ragged row can only be a single head.
+    heads = x.unsqueeze(1) if x.shape[1] % group_size else calls.split_heads(x, group_size)
+    return _triton_groups().fused_flatten_fp8_group_quant(heads, group_size, fp8())
+
+
+@_hip_quantiser(
+    "token_quant", _hip, "dynamic_per_token_scaled_quant", departures=departures.NO_SCALE_FLOOR
+)
+def token_quant(x: Tensor) -> Any:
+    limits.contiguous(x)
+    limits.require(x.shape[-1] not in (32, 64, 128), "hands this width to its group_quant kernel")
+    return _hip().per_token_quant_hip(x, quant_dtype=fp8())
+
+
+@triton("token_quant", setup=_triton_tokens, departures=departures.NO_SCALE_FLOOR)
+def token_quant_triton(x: Tensor) -> tuple[Tensor, Tensor]:
+    limits.dense_matrix(x)  # Its one stride serves the codes too.
+    codes, scales = x.new_empty(x.shape, dtype=fp8()), x.new_empty(len(x), dtype=torch.float32)
+    _triton_tokens().dynamic_per_token_quant_fp8_i8(codes, x, scales)
+    return codes, scales.unsqueeze(1)

@@ -1,0 +1,19 @@
+"""FlashInfer's gated activation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bench.providers import limits
+from bench.providers.flashinfer.library import kernel, module
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_activations = module("activation")
+
+
+@kernel("silu_and_mul", _activations, "get_act_and_mul_module")
+def silu_and_mul(x: Tensor) -> Any:
+    limits.contiguous(x)  # The kernel is given no strides.
+    return _activations().silu_and_mul(x)

@@ -1,0 +1,36 @@
+"""FlashInfer's norm: by default in the CuTe DSL, and as `flashinfer.cuda` in CUDA."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from bench.providers import calls, departures, limits
+from bench.providers.flashinfer.library import kernel, module
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_norms = module("norm")
+_norm = partial(kernel, "add_rms_norm", _norms, factory=True, departures=departures.IN_PLACE)
+
+
+@_norm("get_norm_module", name="flashinfer.cuda", env={"FLASHINFER_USE_CUDA_NORM": "1"})
+def cuda(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Callable[..., Any]:
+    limits.contiguous_rows(x)
+    limits.contiguous_rows(residual)
+    limits.contiguous(weight)
+    return calls.add_rms_norm_in_place(_norms().fused_add_rmsnorm)
+
+
+@_norm("fused_add_rmsnorm_cute", "get_norm_module")
+def default(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Callable[..., Any]:
+    call: Callable[..., Any] = cuda(x, residual, weight, eps)
+    # The compiled kernel's signature checks both.
+    limits.aligned(x, residual, weight)
+    vector = math.gcd(x.shape[1], 8)
+    whole = x.stride(0) % vector == residual.stride(0) % vector == 0
+    limits.require(whole, "needs rows that are whole vectors apart")
+    return call
