@@ -17,18 +17,21 @@ SHORTEST = 4
 _SECRET_NAME = re.compile(
     r"TOKEN(?!S|IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|AUTHORIZATION|WEBHOOK"
     r"|KEYS?(?![A-Z])|_PWD?(?![A-Z])|(?<![A-Z])(PASS|PAT|O?AUTH|CREDS?|COOKIE|JWT|DSN|SIG)(?![A-Z])"
-    r"|SIGNATURE|SSHPASS"
+    r"|SIGNATURE|SSHPASS|LICEN[CS]E|(?<![A-Z])(LOGIN|BEARER|PIN|OTP|SALT|SAS)$"
 )
 _NAMES_A_SETTING = re.compile(
     r"(?<![A-Z])(D?TYPE|SIZE|COUNT|LEN|LIMIT|BUDGET|LAYOUT|BACKEND|MODE|METHOD|QUANT|FORMAT"
     r"|FILE|PATH|DIR|SOCK|COMMIT|SHA|REV|REVISION|VERSION|DIGEST|TAG|BRANCH|DEVICES)$"
 )
 _SWITCH = re.compile(r"|\d{1,2}|true|false|on|off|yes|no|none|auto", re.IGNORECASE)
-_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z0-9+]{24,}=*")
+_OPAQUE = re.compile(r"(?=(?:[A-Za-z+]*\d+[A-Za-z]){3})[A-Za-z0-9+]{16,}")
+"""A long run in which letters and digits keep alternating, as in no word or version."""
 _CREDENTIALS = [
     re.compile(pattern)
     for pattern in (
         r"://(?!git@|\[redacted\])([^\s/?#'\"]+)@",
+        r"://([^\s/:@'\"]+:(?!\d+/)[^\s@'\"]+)@",  # A password with a slash in it.
+        r"(?<![^\s'\"=])([\w.%-]{1,64}:[^\s/@'\"]+)@(?!sha256)[\w.-]+:\d",  # A proxy.
         r"(?i)[?&;][\w.-]{0,40}(?:token|secret|key|pass\w{0,4}|pwd|auth|credential|sig|signature|jwt)"
         r"=([^\s&#;'\"]+)",
         r"(?i)\b(?:password|passwd|api[-_]?key|(?:private|access|auth)[-_]token)[= ](?=\S*\d)"
@@ -54,15 +57,21 @@ def credentials_in(text: str) -> list[str]:
     return [found[1] for pattern in _CREDENTIALS for found in pattern.finditer(text)]
 
 
-def _is_wholly_secret(name: str, value: str) -> bool:
-    if _SWITCH.fullmatch(value) or _NAMES_A_SETTING.search(name.upper()):
-        return False
-    return bool(_SECRET_NAME.search(name.upper()) or _OPAQUE.fullmatch(value))
+def _has_secret_name(name: str, value: str) -> bool:
+    plain = _SWITCH.fullmatch(value) or _NAMES_A_SETTING.search(name.upper())
+    return bool(_SECRET_NAME.search(name.upper())) and not plain
+
+
+def _opaque_parts(name: str, value: str) -> list[str]:
+    is_path = value.startswith("/") and value.count("/") > 2
+    return [] if is_path or _NAMES_A_SETTING.search(name.upper()) else _OPAQUE.findall(value)
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable is a credential, or holds one as a URL with a login does."""
-    return _is_wholly_secret(name, value) or bool(credentials_in(value))
+    return bool(
+        _has_secret_name(name, value) or _opaque_parts(name, value) or credentials_in(value)
+    )
 
 
 def stack_variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -77,8 +86,9 @@ def stack_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 def secrets_in(environment: Mapping[str, str], declared: Collection[str] = ()) -> Iterator[str]:
     for name, value in environment.items():
-        if name in declared or (_is_wholly_secret(name, value) and not os.path.exists(value)):  # noqa: PTH110
+        if name in declared or (_has_secret_name(name, value) and not os.path.exists(value)):  # noqa: PTH110
             yield value
+        yield from _opaque_parts(name, value)
         for credential in credentials_in(value):
             user, colon, password = credential.partition(":")
             yield password or user
@@ -126,7 +136,7 @@ class Redactor:
             yield from (found.span(1) for found in pattern.finditer(text))
         for found in _ASSIGNMENT.finditer(text):  # A dump of some other process's environment.
             value = 2 if found[2] else 3
-            if _is_wholly_secret(found[1], found[value]):
+            if _has_secret_name(found[1], found[value]):
                 yield found.span(value)
         if fragments := self._fragments:
             starts = range(len(text) - FRAGMENT + 1)

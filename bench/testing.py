@@ -20,7 +20,7 @@ from bench.model.results import Result
 
 if TYPE_CHECKING:
     from bench.host.request import Request
-    from bench.host.runs import TargetRun
+    from bench.host.store.run import TargetRun
 
 _RUN = "run"
 """The last item. It fails if the run proves nothing, as when every case was refused."""
@@ -97,9 +97,11 @@ class _Items:
         for result in results:
             if result.red:
                 pytest.fail(f"{result.kind}: {result.message}", pytrace=False)
-        checked = (run.environment["canary"] or {}).get("caught")
+        from bench.host.verdict import problems as problems_of
+
+        checked = run.record.canary and run.record.canary.caught and not run.record.doubts
         unproven = len(results) < len(run.seeds) or (not checked and any(r.ran for r in results))
-        if unproven and (problems := run.problems()):
+        if unproven and (problems := problems_of(run)):
             pytest.fail("\n".join(problems), pytrace=False)
         for result in results:
             if result.known:

@@ -15,6 +15,7 @@ import xmlschema
 
 ROOT = Path(__file__).parent.parent
 PUBLIC_DATA = Path(os.environ.get("BENCH_TEST_DATA", ROOT.parent / "shared" / "data"))
+_NOT_A_USERS = ("BENCH_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -54,7 +55,7 @@ class Bench:
 
     def __init__(self, folder):
         self.folder, self.runs = folder, 0
-        self.env = {k: v for k, v in os.environ.items() if not k.startswith("BENCH_")}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_A_USERS)}
         self.env["PYTHONPATH"] = str(ROOT)
 
     def start(self, *words, env=None, **options):
@@ -114,13 +115,16 @@ def missing():
 def public_data():
     """Third-party files that the project does not ship: a JUnit schema and KFD recordings."""
     if not PUBLIC_DATA.is_dir():
-        pytest.skip("needs the public test data; set BENCH_TEST_DATA")
+        absent("the public test data; set BENCH_TEST_DATA")
     return PUBLIC_DATA
 
 
 @pytest.fixture(scope="session")
 def check_junit():
-    """Parses every JUnit file under a folder, against the schema where that is at hand."""
+    """Parses every JUnit file under a folder, against the schema where that is at hand.
+
+    Where it is not, `test_junit_files_fit_the_schema` skips and says so.
+    """
     path = PUBLIC_DATA / "junit-10.xsd"
     schema = xmlschema.XMLSchema(path) if path.exists() else None
 

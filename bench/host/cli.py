@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Context, Option
+from typer.core import TyperCommand
 
 import bench
 from bench.host.repro.cli import app as repro_commands
-from bench.model.errors import BenchError, Exit
+from bench.model.errors import BenchError, Exit, UsageError
 from bench.signals import interrupt_once
 
 if TYPE_CHECKING:
@@ -83,6 +84,17 @@ Baseline = Annotated[
 ]
 
 
+class _OnceOnly(TyperCommand):
+    """A second value of an option that chooses the work must not replace the first in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        flags = [word.partition("=")[0] for word in args]
+        for flag in ("--suite", "--shard", "--failed-from", "--baseline", "--platform"):
+            if flags.count(flag) > 1:
+                raise UsageError(f"{flag} takes one value, and was given more than once")
+        return super().parse_args(ctx, args)
+
+
 def _sorted(given: dict[str, Any]) -> tuple[list[str], "Overrides", dict[str, Any]]:
     """Sort a command's arguments, by name, into targets, overrides and the selection."""
     from bench.host.request import Overrides
@@ -117,9 +129,13 @@ def _options(
     """Check the kernels and collectives under LLM inference, on each hardware in a matrix."""
 
 
-@app.command("plan", help="Print the cases, and the equivalent `docker run` line.")
-@app.command("nightly", help="Run targets side by side, under a deadline; all if none is named.")
-@app.command("run", help="Run cases, and write results, JUnit files and a report.")
+@app.command("plan", cls=_OnceOnly, help="Print the cases, and the equivalent `docker run` line.")
+@app.command(
+    "nightly",
+    cls=_OnceOnly,
+    help="Run targets side by side, under a deadline; all if none is named.",
+)
+@app.command("run", cls=_OnceOnly, help="Run cases, and write results, JUnit files and a report.")
 def _run_or_plan(
     context: Context,
     targets: Targets = None,
@@ -177,11 +193,33 @@ def _report(
         list[str] | None, Option(metavar="TARGET", help="Red unless it reported. Repeatable.")
     ] = None,
     matrix: Annotated[Path | None, Option(help="Expect every target of this file.")] = None,
+    known_failures: KnownFailures = None,
 ) -> None:
     """Merge runs, and write their JUnit files, page and summary again."""
     from bench.host.commands.report import report
 
-    raise typer.Exit(report(runs, out, baseline, expect or [], matrix))
+    raise typer.Exit(report(runs, out, baseline, expect or [], matrix, known_failures or []))
+
+
+@app.command("known")
+def _known(run: Annotated[Path, Argument(help="The folder of a run.")]) -> None:
+    """Print the narrowest known-failure entries for a run's red results."""
+    from bench.host.known.draft import draft
+    from bench.host.store.run import load_runs
+    from bench.host.terminal import Terminal
+
+    Terminal().print(draft(load_runs(run)))
+
+
+@app.command("accept")
+def _accept(
+    run: Annotated[Path | None, Argument(help="[default: the latest night]")] = None,
+    targets: Annotated[list[str] | None, Argument(help="[default: all that lost any]")] = None,
+) -> None:
+    """Accept the coverage that a night lost, so that later nights can be green."""
+    from bench.host.commands.report import accept
+
+    raise typer.Exit(accept(run, targets or []))
 
 
 @app.command("diff")

@@ -1,13 +1,25 @@
 """Reads a YAML file into a pydantic model, with errors that give file, line and cause."""
 
-from collections.abc import Mapping, Sequence
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from bench.model.errors import UsageError, unknown
+from bench.privacy import redact
 
 MAX_BYTES = 256 << 10
 MAX_VALUES = 100_000
@@ -23,6 +35,39 @@ class Misplaced(ValueError):
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
         self.key = key
+
+
+def one_of(what: str, valid: Sequence[str], spellings: Mapping[str, str] = {}) -> tuple[Any, Any]:
+    def check(word: str) -> str:
+        word = spellings.get(word, word)
+        if word not in valid:
+            raise ValueError(unknown(what, word, valid))
+        return word
+
+    return AfterValidator(check), WithJsonSchema({"enum": [*valid, *spellings]})
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
+Words = Annotated[
+    list[Annotated[str, matching(r"[^\0]*", "free of NUL")]], BeforeValidator(_words), ONE_OR_MANY
+]
 
 
 class Section(BaseModel):
@@ -58,14 +103,16 @@ class Document:
         except RecursionError:
             raise UsageError(f"{path}: nested more than {MAX_DEPTH} deep") from None
         except yaml.MarkedYAMLError as error:
-            hint = "; the file has a no-break space" * ("\u00a0".encode() in text)
+            hint = "; the file has a no-break space" if "\u00a0".encode() in text else ""
             raise UsageError(_syntax_message(path, error) + hint) from error
         except yaml.reader.ReaderError as error:
             line = text[: error.position].count(b"\n") + 1
             raise UsageError(
                 f"{path}:{line}: {error.reason}; save the file as UTF-8 text"
             ) from error
-        self.data = self._convert(root, ()) if root else None
+        self.data: Any = self._convert(root, ()) if root else None
+        if isinstance(self.data, dict):  # Keys that start with x- or a dot only hold anchors.
+            self.data = {k: v for k, v in self.data.items() if not k.startswith(("x-", "."))}
 
     def _convert(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
         self._values += 1
@@ -110,7 +157,16 @@ class Document:
         while known not in self._lines:
             known = known[:-1]
         where = ".".join(map(str, known)) + ": " if known else ""
-        return UsageError(f"{self.path}:{self._lines[known]}: {where}{message}")
+        return UsageError(f"{self.path}:{self._lines[known]}: {where}{redact(message)}")
+
+    @contextmanager
+    def blaming(self, *at: str) -> Iterator[None]:
+        """Give a ValueError the line of this key."""
+        try:
+            yield
+        except ValueError as error:
+            where = (*at, error.key) if isinstance(error, Misplaced) else at
+            raise self.error(where, str(error)) from None
 
     def validate(self, model: type[M], data: Any, at: Location = ()) -> M:
         try:
@@ -132,7 +188,7 @@ class Document:
 
 
 def _shown(value: object) -> str:
-    return "nothing" if value is None else f"{value!r:.60}"
+    return "nothing" if value is None else redact(repr(value))[:60]
 
 
 def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:

@@ -16,6 +16,10 @@ MOST_OUTPUT = 4000
 """Bytes of what the program printed besides its events, counted from the end."""
 
 
+class Discredited(InfrastructureError):
+    """A program did all its work and then failed, as under a checker that found errors."""
+
+
 def job_events(place: Place, job: Job) -> Generator[Event, None, None]:
     job = replace(job, events=True, plugins=[place.bring(Path(path)) for path in job.plugins])
     if job.only:
@@ -42,15 +46,13 @@ def events(place: Place, arguments: Sequence[str]) -> Generator[Event, None, Non
                     yield event
     except Exited as error:
         code, ending = error.code, str(error)
+    said = f"\n{stream.other_output}".rstrip()
     if not finished:
-        complaint = f"stopped early ({ending})"
-    elif stream.unreadable:
-        complaint = f"sent an event that cannot be read ({stream.unreadable})"
-    elif code not in explained_codes:
-        complaint = f"finished, and then failed ({ending})"
-    else:
-        return
-    raise InfrastructureError(f"the runner {complaint}\n{stream.other_output}".strip())
+        raise InfrastructureError(f"the runner stopped early ({ending}){said}")
+    if stream.unreadable:
+        raise InfrastructureError(f"the runner sent a damaged event ({stream.unreadable}){said}")
+    if code not in explained_codes:
+        raise Discredited(f"the runner finished, and then failed ({ending}){said}")
 
 
 class _Stream:

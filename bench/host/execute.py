@@ -1,97 +1,109 @@
 """Runs what a target's folder still lacks, and keeps the folder true at every moment."""
 
 import hashlib
-import json
 import os
 import shlex
-import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from bench.host.events import job_events
+from bench.host.claims import adopt_request
+from bench.host.events import Discredited, job_events
+from bench.host.known.applying import apply_known, known_failures, shipped_for
 from bench.host.places import Place
 from bench.host.request import Request
-from bench.host.runs import TargetRun, as_lines, hold_folder
+from bench.host.store.decoding import convert
+from bench.host.store.folders import hold_folder
+from bench.host.store.origin import all_facts, differences, mixture, source_digests
+from bench.host.store.record import ImageRecord, SlurmJob, State
+from bench.host.store.run import Key, TargetRun, as_lines
 from bench.host.terminal import Terminal
 from bench.model.errors import InfrastructureError, UsageError
-from bench.model.events import encode
+from bench.model.events import Canary, Event, Planned
 from bench.model.results import Result
-
-Key = tuple[str, int]
-"""A case id and a seed."""
+from bench.model.stack import Software
+from bench.scratch import scratch_folder
 
 
 class Execution:
     def __init__(self, request: Request, run: TargetRun, terminal: Terminal) -> None:
         self._request, self._run, self._terminal = request, run, terminal
-        self._known = run.known_failures
+        self._known = known_failures(run)
 
     def execute(self) -> None:
         """Raises UsageError if nothing could run, and KeyboardInterrupt after saving."""
-        run, environment = self._run, self._run.environment
-        with hold_folder(run.folder):
+        run, record = self._run, self._run.record
+        with hold_folder(run.folder), ThreadPoolExecutor(1) as background:
+            # Read while the runner imports torch, which makes it free.
+            self._shipped = background.submit(shipped_for, self._request.name)
             try:
                 self._begin()
                 self._follow()
-                environment["state"] = "finished"
+                record.state = State.FINISHED
             except KeyboardInterrupt:
-                environment["state"] = "interrupted"
+                record.state = State.INTERRUPTED
                 raise
             except (UsageError, InfrastructureError, OSError) as error:
                 refused = isinstance(error, UsageError) and not run.planned
-                environment["state"] = "refused" if refused else "failed"
-                environment["problems"].append(self._redacted(str(error)))
+                record.state = State.REFUSED if refused else State.FAILED
+                record.problems.append(self._request.redact(str(error)))
                 if refused:
-                    raise UsageError(environment["problems"][-1]) from error
+                    raise UsageError(record.problems[-1]) from error
             finally:
                 self._terminal.end_progress()
                 with suppress(OSError):  # On a full disk it stays "running": cut short.
                     run.save()
 
     def _begin(self) -> None:
-        run = self._run
-        if run.environment["state"] != "queued":
+        run, record = self._run, self._run.record
+        adopt_request(self._request, run)  # Files may have been edited while a job was queued.
+        if record.state != State.QUEUED:
             run.save_results()  # Drops a line that was cut short.
-        run.environment |= {"state": "running", "problems": []}
-        if job_id := os.environ.get("SLURM_JOB_ID"):
-            run.environment["slurm"] = {"job": job_id, "node": os.environ.get("SLURMD_NODENAME")}
+        record.state, record.problems = State.RUNNING, []
+        if job := os.environ.get("SLURM_JOB_ID"):
+            record.slurm = SlurmJob(job, os.environ.get("SLURMD_NODENAME"))
         run.save()
 
     def _say(self, line: str) -> None:
-        self._terminal.say(self._request.name, self._redacted(line))
-
-    def _redacted(self, text: str) -> str:
-        return self._request.redact(text)
+        self._terminal.say(self._request.name, self._request.redact(line))
 
     def _follow(self) -> None:
         request, run = self._request, self._run
-        with (
-            tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch,
-            request.place(self._say, shared=run.folder) as place,
-        ):
-            self._scratch = Path(scratch)
-            if not run.results:
-                run.environment |= place.facts
-            if run.planned:
-                self._keep(self._results(place, run.unreported()))
-            elif request.only is not None:
-                run.planned = list(request.only)
-                run.save_plan()
-                self._keep(self._results(place, run.unreported()))
-            else:
-                self._keep(self._results(place, None))
-            self._terminal.end_progress()
-            for name in run.unreported_suites():
+        with scratch_folder() as scratch, request.place(self._say, shared=run.folder) as place:
+            self._scratch = scratch
+            image = place.facts.get("image")
+            self._note_stack(image=image and convert(ImageRecord, image))
+            run.record.devices = place.facts.get("devices", [])
+            cases, suites = run.unsettled()
+            try:
+                if run.planned:
+                    self._keep(self._results(place, cases))
+                elif request.only is not None:
+                    self._keep(
+                        self._results(place, [(i, s) for i in request.only for s in run.seeds])
+                    )
+                else:
+                    self._keep(self._results(place, None))
+            finally:
+                self._terminal.end_progress()
+                self._check_plugins()
+            for name in suites:
                 self._run_external(place, name)
             for attempt in range(request.retries):
                 self._retry(place, attempt + 2)
 
-    def _results(
-        self, place: Place, wanted: list[Key] | None, retrying: bool = False
-    ) -> Generator[Result, None, None]:
+    def _check_plugins(self) -> None:
+        """New ranks load the plug-ins again, so an edit would mix two versions in one run."""
+        run, plugins = self._run, self._request.job.plugins
+        now = source_digests([path for path in plugins if Path(path).is_file()])
+        edits = differences({name: run.record.sources.get(name) for name in now}, now)
+        if edits and run.results:
+            run.record.doubts.append(f"the run mixes two versions of code ({'; '.join(edits)})")
+
+    def _results(self, place: Place, wanted: Sequence[Key] | None) -> Generator[Result, None, None]:
         """Of the `wanted` cases, or else of the job's own selection."""
         job = self._request.job
         if wanted is not None:
@@ -100,84 +112,98 @@ class Execution:
             listing = self._scratch / "cases.txt"
             listing.write_text("".join(f"{case_id} {seed}\n" for case_id, seed in wanted))
             job = replace(job, only=str(listing))
-        expected = set(wanted or ())
-        with closing(job_events(place, job)) as events:
-            for typed in events:
-                event = json.loads(encode(typed))
-                kind = event.pop("event")
-                if kind == "plan":
-                    event["left_out"] = {e["provider"]: e["reason"] for e in event["left_out"]}
-                if kind != "result":
-                    if not retrying:
-                        self._note(kind, event)
-                elif wanted is None or (event["id"], event["seed"]) in expected:
-                    assert isinstance(typed, Result)
-                    yield typed
+        # The runner reports a skip for every seed, asked for or not.
+        expected = set(wanted or ()) if self._run.planned else None
+        try:
+            with closing(job_events(place, job)) as events:
+                for event in events:
+                    if not isinstance(event, Result):
+                        self._note(event)
+                    elif expected is None or (event.id, event.seed) in expected:
+                        yield event
+        except Discredited as error:
+            self._run.record.doubts.append(self._request.redact(str(error)))
 
-    def _note(self, kind: str, event: dict[str, Any]) -> None:
+    def _note(self, event: Event) -> None:
         run = self._run
-        if kind == "plan":
-            self._note_plan(event)
-            self._terminal.begin_progress(run)
-        elif kind == "canary":
-            if (run.environment["canary"] or {"caught": True})["caught"]:
-                run.environment["canary"] = event | {"message": self._redacted(event["message"])}
-        elif kind == "environment":
-            self._note_stack(event, "packages")
+        match event:
+            case Planned():
+                self._note_stack(hardware=event.hardware)
+                self._note_plan(event)
+                if unsettled := run.unsettled()[0]:
+                    self._terminal.begin_progress(run, len(unsettled))
+            case Software():
+                self._note_stack(**vars(event))
+                self._apply_known_failures()
+            case Canary() if not run.record.canary or run.record.canary.caught:
+                run.record.canary = replace(event, message=self._request.redact(event.message))
         run.save()
 
-    def _note_plan(self, event: dict[str, Any]) -> None:
-        run, cases = self._run, event.pop("cases")
-        self._note_stack({"hardware": event.pop("hardware")}, "hardware")
+    def _note_plan(self, plan: Planned) -> None:
+        run, record = self._run, self._run.record
         if run.planned:
-            run.environment["left_out"] |= event["left_out"]
             return
-        run.environment |= event
-        if shard := run.environment.get("shard"):
-            shard["plan"] = hashlib.sha256(" ".join(cases).encode()).hexdigest()[:16]
-            shard["providers"] = sorted({case_id.split("/")[1] for case_id in cases})
+        record.left_out, record.required = plan.left_out, plan.required
+        if record.shard:
+            record.shard.plan = hashlib.sha256(" ".join(plan.cases).encode()).hexdigest()[:16]
+            record.shard.providers = sorted({case_id.split("/")[1] for case_id in plan.cases})
         run.save()  # A resumed run takes the plan to mean that the rest is known.
-        run.planned = self._request.job.share(cases)
+        run.planned = self._request.job.share(plan.cases) if record.shard else plan.cases
         run.save_plan()
 
-    def _note_stack(self, facts: dict[str, Any], key: str) -> None:
+    def _note_stack(self, **facts: object) -> None:
         """One folder must not mix the results of two stacks."""
-        run = self._run
-        old, new = run.environment.get(key, facts[key]), facts[key]
-        names = ("name", "driver") if key == "hardware" else sorted(old.keys() | new.keys())
-        changed = [f"{n} {old.get(n)} -> {new.get(n)}" for n in names if old.get(n) != new.get(n)]
-        if changed and run.results:
+        record = self._run.record
+        changed = mixture(all_facts(record), all_facts(replace(record, **facts)))  # type: ignore[arg-type]
+        if changed and self._run.results:
             raise InfrastructureError(
-                f"cannot resume on other {key} ({', '.join(changed[:5])}); use --failed-from"
+                f"cannot resume on another stack ({changed}); start afresh, or use --failed-from"
             )
-        run.environment |= facts
+        vars(record).update(facts)
+
+    def _apply_known_failures(self) -> None:
+        """Now that the versions are known. A resumed run may have other entries than before."""
+        run = self._run
+        own = [entry for entry in run.record.known_failures if not entry.shipped]
+        self._known = apply_known(run, own, self._shipped.result())
+        if run.everything:
+            run.save_results()
 
     def _completed(self, result: Result, rerun: str) -> Result:
         result.target = self._request.name
-        self._known.excuse(result)
-        if result.message:
-            result.message = self._redacted(result.message)
-        if result.red or result.known:
+        result.rewrite_text(self._request.redact)
+        if result.red:
             result.rerun = rerun
             result.message += f"\nrerun: {rerun}"
+            self._known.apply(result)
         return result
 
     def _keep(self, results: Generator[Result, None, None]) -> None:
-        with closing(results), (self._run.folder / "results.jsonl").open("a", buffering=1) as file:
-            for result in results:
-                rerun = self._request.rerun(result.id, result.seed) if result.red else ""
-                file.write(as_lines([self._completed(result, rerun)]))
-                self._run.results.append(result)
-                self._terminal.advance(result)
+        run = self._run
+        with closing(results):
+            # Only a first result shows that the stack is the same, and lets the old errors go.
+            if (first := next(results, None)) is None:
+                return
+            if any(result.infrastructure for result in run.results):
+                run.results = [result for result in run.results if not result.infrastructure]
+                run.save_results()
+            with (run.folder / "results.jsonl").open("a", buffering=1) as file:
+                for result in chain([first], results):
+                    rerun = self._request.rerun(result.id, result.seed) if result.red else ""
+                    file.write(as_lines([self._completed(result, rerun)]))
+                    run.results.append(result)
+                    self._terminal.advance(result)
 
     def _run_external(self, place: Place, name: str) -> None:
-        from bench.host.external import run_suite
+        from bench.host.external.suite import run_suite
 
+        run = self._run
         self._say(f"running the external suite {name}")
-        results = run_suite(place, self._request, name, self._scratch, self._run.folder)
+        results = run_suite(place, self._request, name, self._scratch, run.folder)
         rerun = shlex.join([*self._request.command, "--external", name])
-        self._run.external += [self._completed(result, rerun) for result in results]
-        self._run.save_results()
+        run.external = [result for result in run.external if result.provider != name]
+        run.external += [self._completed(result, rerun) for result in results]
+        run.save_results()
 
     def _retry(self, place: Place, attempt: int) -> None:
         reds = {
@@ -188,7 +214,7 @@ class Execution:
         }
         if reds:
             self._say(f"attempt {attempt} at what was red")
-            for again in self._results(place, list(reds), retrying=True):
+            for again in self._results(place, list(reds)):
                 first = reds[again.id, again.seed]
                 first.attempts, first.flaky = attempt, again.status == "passed"
             self._run.save_results()

@@ -2,8 +2,7 @@
 
 import difflib
 import re
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -19,7 +18,16 @@ from pydantic import (
 )
 
 from bench import registry
-from bench.host.documents import Document, Misplaced, Section
+from bench.host.documents import (
+    ONE_OR_MANY,
+    Document,
+    Misplaced,
+    Section,
+    Words,
+    listed,
+    matching,
+    one_of,
+)
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
 from bench.model.errors import UsageError, unknown
 from bench.model.job import MAX_RANKS
@@ -31,25 +39,6 @@ _ARCHITECTURES = {
     "cuda": (r"sm_\d{2,3}", ("sm_80", "sm_89", "sm_90", "sm_100")),
     "neuron": (r"(inf|trn)\d", ("inf2", "trn1", "trn2")),
 }
-
-
-def one_of(what: str, valid: Sequence[str], spellings: Mapping[str, str] = {}) -> tuple[Any, Any]:
-    def check(word: str) -> str:
-        word = spellings.get(word, word)
-        if word not in valid:
-            raise ValueError(unknown(what, word, valid))
-        return word
-
-    return AfterValidator(check), WithJsonSchema({"enum": [*valid, *spellings]})
-
-
-def matching(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f"{text!r} is not {expected}")
-        return text
-
-    return AfterValidator(check)
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -64,14 +53,6 @@ def _count_or_list(value: Any, validate: Any) -> Any:
     if isinstance(devices, list) and len(set(devices)) < len(devices):
         raise ValueError("a device is listed twice")
     return devices
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _words(value: Any) -> Any:
-    return shlex.split(value) if isinstance(value, str) else value
 
 
 Dtype = Annotated[str, *one_of("dtype", DTYPES, DTYPE_SPELLINGS)]
@@ -92,12 +73,8 @@ Devices = Annotated[
 ]
 
 
-_ONE_OR_MANY = WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}})
-Words = Annotated[
-    list[Annotated[str, matching(r"[^\0]*", "free of NUL")]], BeforeValidator(_words), _ONE_OR_MANY
-]
-Names = Annotated[list[Name], BeforeValidator(_listed), _ONE_OR_MANY]
-FilePaths = Annotated[list[FilePath], BeforeValidator(_listed), _ONE_OR_MANY]
+Names = Annotated[list[Name], BeforeValidator(listed), ONE_OR_MANY]
+FilePaths = Annotated[list[FilePath], BeforeValidator(listed), ONE_OR_MANY]
 SlurmValue = Annotated[
     str,
     matching(r"[^\0\r\n'\\]+", "one line without ' or \\"),
@@ -169,7 +146,7 @@ class Settings(Section):
     suite: Annotated[str, *one_of("suite", SUITES)] = "smoke"
     ops: Names = []
     """Only these ops."""
-    modes: Annotated[list[Annotated[str, *one_of("mode", MODES)]], BeforeValidator(_listed)] = []
+    modes: Annotated[list[Annotated[str, *one_of("mode", MODES)]], BeforeValidator(listed)] = []
     """Only these modes."""
     providers: Names = []
     """Only these providers and their variants, which are then required."""
@@ -190,8 +167,8 @@ class Settings(Section):
     network: Annotated[str, *one_of("network", ("none", "bridge", "host"))] = "none"
     capabilities: Annotated[
         list[Annotated[str, matching(r"[A-Za-z_]+", "a capability such as IPC_LOCK")]],
-        BeforeValidator(_listed),
-        _ONE_OR_MANY,
+        BeforeValidator(listed),
+        ONE_OR_MANY,
     ] = []
     """Linux capabilities that the container gets besides the engine's default ones."""
     security_options: Annotated[
@@ -200,8 +177,8 @@ class Settings(Section):
                 str, matching(r"[a-z][\w-]*([=:][^\0\n]+)?", "an option such as seccomp=unconfined")
             ]
         ],
-        BeforeValidator(_listed),
-        _ONE_OR_MANY,
+        BeforeValidator(listed),
+        ONE_OR_MANY,
     ] = []
     """As for `docker run --security-opt`."""
     cdi: bool = False
@@ -212,6 +189,8 @@ class Settings(Section):
     """Another machine's Docker engine."""
     slurm: Slurm | None = None
     known_failures: FilePaths = []
+    shipped_known_failures: bool = True
+    """Expect the faults in vendors' libraries that accel-bench knows of."""
     retries: Annotated[int, Field(ge=0, le=100)] = 0
     """How often a red case is run again, to tell whether it is flaky."""
     external: dict[Name, External] = {}
@@ -220,8 +199,8 @@ class Settings(Section):
 class Target(Settings):
     platform: PlatformName
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
+        """What the keys must satisfy together."""
         if not self.base and self.containerised:
             raise ValueError("the key 'base' is missing (or 'python', to run without a container)")
         if self.engine and (self.slurm or self.python):
@@ -247,18 +226,6 @@ class Target(Settings):
         ):
             message = f"{most} ranks need `devices: {most}`, or `share_devices: true`"
             raise Misplaced("world_sizes", message)
-        registry.load()
-        known = {n for _, name in registry.PROVIDERS for n in (name, name.partition(".")[0])}
-        for key, what, valid in (
-            ("require", "provider", known),
-            ("providers", "provider", known),
-            ("ops", "op", {op for op, _ in registry.PROVIDERS}),
-        ):
-            for name in set(getattr(self, key)) - valid:
-                # Any other name may belong to a plug-in that is given on the command line.
-                if not self.plugins and difflib.get_close_matches(name, valid, cutoff=0.75):
-                    raise Misplaced(key, unknown(what, name, valid))
-        return self
 
     @property
     def secret_env(self) -> dict[str, str]:
@@ -280,10 +247,27 @@ class MatrixFile(Section):
     targets: Annotated[dict[Name, Settings], Field(min_length=1)]
 
 
+class _Targets(Mapping[str, Target]):
+    """Variables are merged on demand, so that loading does not cost targets times defaults."""
+
+    def __init__(self, targets: Mapping[str, Target], default_env: Mapping[str, str]) -> None:
+        self._targets, self._default_env = targets, default_env
+
+    def __getitem__(self, name: str) -> Target:
+        target = self._targets[name]
+        return target.model_copy(update={"env": {**self._default_env, **target.env}})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._targets)
+
+    def __len__(self) -> int:
+        return len(self._targets)
+
+
 @dataclass(frozen=True)
 class Matrix:
     path: Path
-    targets: dict[str, Target]
+    targets: Mapping[str, Target]
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
@@ -291,22 +275,52 @@ class Matrix:
         return self.targets[name]
 
 
+def _given(section: Section) -> dict[str, Any]:
+    return {key: getattr(section, key) for key in section.model_fields_set}
+
+
+def _with_defaults(own: Settings, typed: Collection[str], defaults: Settings) -> Target:
+    """A key that was typed without a value takes back the default of the file."""
+    inherited = {key: value for key, value in _given(defaults).items() if key not in typed}
+    merged: dict[str, Any] = inherited | _given(own) | {"env": own.env}
+    if own.slurm and defaults.slurm:
+        merged["slurm"] = defaults.slurm.model_copy(update=_given(own.slurm))
+    if "platform" not in merged:
+        raise ValueError("the key 'platform' is missing")
+    target = Target.model_construct(**merged)
+    target.check()
+    return target
+
+
+def _check_names(settings: Settings) -> None:
+    """Any name that is not close to a built-in one may belong to a plug-in."""
+    registry.load()
+    providers = {n for _, name in registry.PROVIDERS for n in (name, name.partition(".")[0])}
+    for key, what, valid in (
+        ("require", "provider", providers),
+        ("providers", "provider", providers),
+        ("ops", "op", {op for op, _ in registry.PROVIDERS}),
+    ):
+        for name in set(getattr(settings, key)) - valid:
+            if difflib.get_close_matches(name, valid, cutoff=0.75):
+                raise Misplaced(key, unknown(what, name, valid))
+
+
 def load_matrix(path: Path) -> Matrix:
     document = Document(path)
-    data: Any = document.data
-    if isinstance(data, dict):  # Keys that start with x- or a dot only hold anchors.
-        data = {key: value for key, value in data.items() if not key.startswith(("x-", "."))}
-    document.validate(MatrixFile, data)
-    defaults = data.get("defaults") or {}
+    file = document.validate(MatrixFile, document.data)
     targets = {}
-    for name, own in data["targets"].items():
-        if name in RESERVED_NAMES:
-            raise document.error(("targets", name), f"{name!r} is a built-in name; choose another")
-        merged = defaults | own | {"env": (defaults.get("env") or {}) | (own.get("env") or {})}
-        if own.get("slurm") is not None:
-            merged["slurm"] = (defaults.get("slurm") or {}) | own["slurm"]
-        targets[name] = document.validate(Target, merged, ("targets", name))
-    return Matrix(path, targets)
+    for name, own in file.targets.items():
+        with document.blaming("targets", name):
+            if name in RESERVED_NAMES:
+                raise ValueError(f"{name!r} is a built-in name; choose another")
+            targets[name] = _with_defaults(own, document.data["targets"][name], file.defaults)
+            if not targets[name].plugins and (own.require or own.providers or own.ops):
+                _check_names(own)
+    if not any(target.plugins for target in targets.values()):
+        with document.blaming("defaults"):
+            _check_names(file.defaults)
+    return Matrix(path, _Targets(targets, file.defaults.env))
 
 
 def json_schema() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -92,7 +93,8 @@ class Request:
                 raise UsageError(problem if offered else f"{self.name} has no external suite")
         if named:
             return replace(self, only=(), external=list(dict.fromkeys(named)))
-        wanted = (always or not self.job.narrowed) and self.job.part[0] == 1
+        picks_cases = Job(**{k: v for k, v in self.selection.items() if k != "plugins"}).narrowed
+        wanted = (always or not picks_cases) and self.job.part[0] == 1
         return replace(self, external=offered if wanted else ())
 
     @contextmanager
@@ -123,7 +125,7 @@ def resolve(names: Sequence[str], overrides: Overrides, **selection: Any) -> lis
         if not path.is_dir():
             raise UsageError(f"--mount {path}: no such folder")
     targets: dict[str, Target] = {}
-    if names != ["local"] or overrides.matrix:
+    if names != ["local"] or overrides.matrix or _redefines_local(Path("matrix.yaml")):
         from bench.host.matrix import load_matrix
 
         matrix = load_matrix(overrides.matrix or Path("matrix.yaml"))
@@ -144,6 +146,13 @@ def resolve(names: Sequence[str], overrides: Overrides, **selection: Any) -> lis
         job = replace(replace(job, **selection), plugins=plugins)
         requests.append(Request(name, targets.get(name), job, overrides, selection))
     return requests
+
+
+def _redefines_local(matrix: Path) -> bool:
+    """`local` needs no matrix, but a target of that name must be refused and not passed over."""
+    return matrix.is_file() and bool(
+        re.search(rb"[\s{,][\"']?local[\"']? *:\s", matrix.read_bytes())
+    )
 
 
 def _overridden(target: Target, overrides: Overrides) -> Target:

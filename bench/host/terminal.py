@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
+from bench.host import verdict
 from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable, rate
-from bench.host.runs import TargetRun
-from bench.model.results import Result
+from bench.host.store.run import TargetRun
+from bench.model.results import Kind, Result
+from bench.privacy import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -29,23 +34,24 @@ class Terminal:
         self._last_line = 0.0
 
     def print(self, text: str, style: str = "") -> None:
-        with suppress(OSError):  # `| head` or a full log must not cost the run its reports.
-            if sys.stdout.isatty():
-                from rich import get_console
+        if sys.stdout.isatty():
+            from rich import get_console
 
+            with suppress(OSError):
                 get_console().print(
                     printable(text), style=style, markup=False, highlight=False, soft_wrap=True
                 )
-            else:
-                print(printable(text), flush=True)
+        else:
+            _write(text, sys.stdout)
 
     def say(self, target: str, line: str) -> None:
-        self.print(f"{target}: {line}", "dim")
+        self.print(f"{target}: {redact(line)}", "dim")
 
-    def begin_progress(self, run: TargetRun) -> None:
-        self._done, self._red, self._total = len(run.results), 0, len(run.planned) * len(run.seeds)
+    def begin_progress(self, run: TargetRun, to_do: int) -> None:
+        self._total = len(run.planned) * len(run.seeds)
+        self._done, self._red = self._total - to_do, 0
         self._last_line = time.monotonic()
-        cases, hardware = counted(self._total, "case"), run.environment["hardware"]["name"]
+        cases, hardware = counted(self._total, "case"), run.hardware
         done = f", {self._done} done already" if self._done else ""
         self.print(f"{run.target}: {cases} on {hardware}{done}")
         if self._progress_bar and sys.stdout.isatty():
@@ -64,7 +70,7 @@ class Terminal:
         self._done += 1
         self._red += result.red
         if result.red and self._red <= MOST_CAUSES_SHOWN:
-            self.print(f"{result.status.upper()} {result.id} ({result.kind})", "red")
+            self.print(f"{result.status.upper()} {result.id} ({', '.join(result.kinds)})", "red")
         if self._progress:
             label = f"{result.target} ({self._red} red)" if self._red else result.target
             self._progress.update(self._task, completed=self._done, description=label)
@@ -88,19 +94,36 @@ class Terminal:
         if len(causes) > MOST_CAUSES_SHOWN:
             self.print(f"\nthe report has {counted(len(causes) - MOST_CAUSES_SHOWN, 'more cause')}")
         self._timings([r for run in runs for r in run.results if "share" in r.speed])
+        self._refusals(runs)
         self.print("")
         self._grid(runs)
         for run in runs:
             if any(result.shared_device for result in run.results):
                 self.say(run.target, "some ranks shared a device")
-            if absent := sorted({name.partition(".")[0] for name in _absent(run)}):
+            if absent := _absent(run):
                 self.say(run.target, f"not run here: {', '.join(absent)}")
-            for name, op in run.refused_everything():
-                self.print(f"{run.target}: {name} refused every case of {op}: not passed", "yellow")
-            for note in run.notes():
+            for note in (*_unchecked(run), *verdict.notes(run)):
                 self.print(f"{run.target}: {note}", "yellow")
-            for problem in run.problems():
+            for problem in verdict.problems(run):
                 self.print(f"{run.target}: INFRASTRUCTURE: {problem}", "bold red")
+
+    def _refusals(self, runs: Sequence[TargetRun]) -> None:
+        rows = []
+        for run in runs:
+            by_provider = defaultdict(list)
+            for result in run.results:
+                if result.ran or verdict.is_refusal(result):
+                    by_provider[result.provider].append(result)
+            for name, offered in sorted(by_provider.items()):
+                if refused := [result for result in offered if not result.ran]:
+                    share = (
+                        f"{len(refused):,} of {len(offered):,} ({len(refused) / len(offered):.0%})"
+                    )
+                    reason = printable(verdict.usual_reason(refused)[:70])
+                    rows.append((run.target, name, share, reason))
+        if rows:
+            self.print("")
+            self.table([("target", "provider", "refused", "most often"), *rows])
 
     def _timings(self, timed: Sequence[Result]) -> None:
         if not timed:
@@ -136,10 +159,43 @@ class Terminal:
 
 
 def _absent(run: TargetRun) -> list[str]:
-    """Providers of which not even one variant was planned."""
-    present = {case_id.split("/")[1].partition(".")[0] for case_id in run.planned}
-    return [name for name in run.environment["left_out"] if name.partition(".")[0] not in present]
+    """What was left out: a whole library, or an op of one that is otherwise there."""
+    planned = {(op, name.partition(".")[0]) for op, name, *_ in (i.split("/") for i in run.planned)}
+    present = {family for _, family in planned}
+    left_out = {(each.op, each.provider.partition(".")[0]) for each in run.record.left_out}
+    return sorted(
+        {
+            f"{op}/{name}" if name in present else name
+            for op, name in left_out - planned
+            if op or name not in present
+        }
+    )
+
+
+def _unchecked(run: TargetRun) -> Iterator[str]:
+    ran, refused = set(), set()
+    for result in run.results:
+        subject = (result.provider.partition(".")[0], result.op, result.dtype)
+        if result.ran:
+            ran.add(subject)
+        elif verdict.is_refusal(result):
+            refused.add(subject)
+    dtypes = defaultdict(list)
+    for name, op, dtype in sorted(refused - ran):
+        dtypes[name, op].append(dtype)
+    for (name, op), names in dtypes.items():
+        yield f"{name} refused every case of {op} in {', '.join(names)}: not passed"
+    if count := sum(result.kind == Kind.UNJUDGED for result in run.results):
+        yield f"{counted(count, 'case')} judged nothing, since no element had a finite bound"
+
+
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        print(printable(text), file=stream, flush=True)
+    except OSError:  # `| head` or a full log must not cost the run its reports or its exit code.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def print_error(message: str) -> None:
-    print(f"error: {printable(message)}", file=sys.stderr)
+    _write(f"error: {redact(message)}", sys.stderr)

@@ -1,4 +1,4 @@
-"""`python3 -m bench.runner.external ORDER`: run another suite here, and send back its JUnit."""
+"""`python3 -m bench.runner.external ORDER.json`: run another suite here, and send its JUnit."""
 
 import base64
 import json
@@ -7,35 +7,40 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from bench.model.events import (
-    Finished,
-    SuiteEnded,
-    SuiteOutput,
-)
+from bench.model.events import Finished, SuiteEnded, SuiteOutput
 from bench.model.results import Kind
+from bench.privacy import redact
 from bench.runner.events import Events
 from bench.runner.processes import on_parent_death
+from bench.scratch import scratch_folder
 from bench.signals import interrupt_once
 
-MOST_OUTPUT = 1 << 20
+SECONDS_BETWEEN_LOOKS = 0.2
+MOST_AT_ONCE = 1 << 20
 
 
-def run(command: list[str], folder: Path, log: Path, timeout: float) -> tuple[int, Kind, str]:
+def run(
+    command: list[str], folder: Path, log: Path, timeout: float, pass_on: Callable[[], None]
+) -> tuple[int, Kind, str]:
     """The exit code, and the kind and cause of anything that kept it from ending by itself."""
     try:
-        with log.open("wb") as output:
+        with log.open("ab") as output:
             process = subprocess.Popen(
                 command, cwd=folder, stdout=output, stderr=output, start_new_session=True
             )
     except OSError as error:
         return 0, Kind.START_UP, f"cannot start {command[0]}: {error.strerror}"
+    deadline = time.monotonic() + timeout
     try:
-        return process.wait(timeout), Kind.NONE, ""
-    except subprocess.TimeoutExpired:
+        while time.monotonic() < deadline:
+            pass_on()
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(SECONDS_BETWEEN_LOOKS), Kind.NONE, ""
         return 0, Kind.HANG, f"did not end within {timeout:g} s"
     finally:
         with suppress(ProcessLookupError):
@@ -45,22 +50,24 @@ def run(command: list[str], folder: Path, log: Path, timeout: float) -> tuple[in
 def main() -> None:
     interrupt_once()
     on_parent_death(signal.SIGTERM)
-    events = Events(as_json=True)
-    files, timeout, command = json.loads(sys.argv[1])
-    with tempfile.TemporaryDirectory(prefix="accel-bench-", ignore_cleanup_errors=True) as scratch:
-        folder, junit, log = (Path(scratch, name) for name in ("work", "junit.xml", "log"))
+    events, order = Events(as_json=True), json.loads(Path(sys.argv[1]).read_bytes())
+    with scratch_folder() as scratch, (scratch / "log").open("w+", errors="replace") as output:
+
+        def pass_on() -> None:
+            """As it comes, so that a suite which is stopped leaves a log."""
+            if text := output.read()[-MOST_AT_ONCE:]:
+                events.send(SuiteOutput(redact(text)))
+
+        folder, junit = scratch / "work", scratch / "junit.xml"
         folder.mkdir()
-        shutil.unpack_archive(files, folder)
+        shutil.unpack_archive(order["files"], folder)
         command = [
             word.replace("{junit}", str(junit)).replace("{python}", sys.executable)
-            for word in command
+            for word in order["command"]
         ]
-        code, trouble, cause = run(command, folder, log, timeout)
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - MOST_OUTPUT))
-            output = file.read().decode(errors="replace")
+        code, trouble, cause = run(command, folder, scratch / "log", order["timeout"], pass_on)
+        pass_on()
         xml = base64.b64encode(junit.read_bytes() if junit.is_file() else b"").decode()
-    events.send(SuiteOutput(output))
     events.send(SuiteEnded(code, xml, trouble, cause))
     events.send(Finished())
 

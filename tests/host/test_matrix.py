@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import jsonschema
 import pytest
@@ -77,12 +78,27 @@ def test_env_values_stay_as_typed(load, value):
         ("vendor/image:1", '"a\\nRUN rm"', r":8: .*not an image reference"),
         ("  gpu:", "  ../gpu:", r":5: .*not a name"),
         ("  gpu:", "  local:", r":5: .*built-in name"),
+        ("devices: 2", "ops: all_redcue", r":9: .*did you mean 'all_reduce'"),
+        ("devices: 2", "modes: [eagre]", r":9: .*did you mean 'eager'"),
+        ("devices: 2", "kernels: [a]", r":9: .*unknown key 'kernels'; choose from"),
+        ("    platform: rocm\n", "", r":5: .*'platform' is missing"),
         (CLEAN, "", r":1: expected keys and values"),
     ],
 )
 def test_a_mistake_gives_file_line_and_cause(load, old, new, message):
     with pytest.raises(UsageError, match=message):
         load(CLEAN.replace(old, new))
+
+
+def test_defaults_are_checked_once_and_not_copied_into_every_target(load):
+    names = [f"v{number}" for number in range(3000)]
+    defaults = f"defaults: {{platform: cpu, base: b, env: {{{','.join(names)}}}}}"
+    tracemalloc.start()
+    targets = load(f"{defaults}\ntargets: {{{','.join(f'{name}: {{}}' for name in names)}}}")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(targets), len(targets["v7"].env)) == (3000, 3000)
+    assert peak < 100 << 20
 
 
 def test_input_past_the_limits_is_refused(load):

@@ -78,6 +78,7 @@ def test_repeat_gives_each_seed_its_own_name(bench, check_junit):
         (["--plugin", "absent.py"], "no such file"),
         (["--repeat", "0"], "--repeat"),
         (["gpu"], "matrix.yaml"),
+        (["--suite", "full", "--suite=smoke"], "--suite takes one value"),
     ],
 )
 def test_bad_arguments_are_exit_2_and_leave_nothing(bench, words, message):
@@ -91,6 +92,7 @@ def test_bad_arguments_are_exit_2_and_leave_nothing(bench, words, message):
     [
         ('provider("all_reduce", name="torch")(print)', "plugin.py:4: duplicate provider"),
         ("def broken(:", "plugin.py:4: SyntaxError"),
+        ('provider("all_reduce", "a", platforms=["cpuu"])(print)', "did you mean 'cpu'"),
         ("pass", "registers no provider"),
         ("os.abort()", "SIGABRT"),
     ],
@@ -215,3 +217,43 @@ def test_planning_needs_no_torch(bench, root):
     assert outcome.code == 0, outcome.text[-500:]
     assert "\nall_reduce/aiter/float16/graph/tp2/2x7168-normal\n" in outcome.text
     assert "--device /dev/kfd" in outcome.text.splitlines()[-1]
+
+
+def test_plan_refuses_what_run_would_and_takes_each_keyword(bench):
+    ids = bench("plan", "-k", "tp1/8-exact", "-k", "silu_and_mul").text
+    assert "all_reduce/torch/float16/eager/tp1/8-exact" in ids
+    assert "silu_and_mul/torch/" in ids
+    assert bench("plan", "--known-failures", "absent.yaml").code == 2
+    bench.write("matrix.yaml", "targets:\n  local: {platform: cpu, base: b}\n")
+    assert "'local' is a built-in name" in bench("plan", "local").text
+
+
+def test_the_matrix_narrows_a_target(bench):
+    target = "platform: cuda, base: b, ops: all_reduce, modes: [graph], providers: torch"
+    bench.write("matrix.yaml", f"targets: {{a: {{{target}}}}}")
+    ids = [line.split("/") for line in bench("plan", "a").text.splitlines() if "/tp" in line]
+    assert {(op, name, mode) for op, name, _, mode, *_ in ids} == {("all_reduce", "torch", "graph")}
+
+
+def test_parameters_that_differ_in_the_seventh_digit_are_two_cases(bench):
+    plugin = bench.plugin(
+        """
+        from bench import Op, Sample
+
+        class Copy(Op):
+            name = "copy"
+            upstream = lambda self: [Sample((8,), {"n": n}) for n in (1048577, 1048576)]
+            expect = lambda self, problem: (problem.copied(problem.own("x")),)
+
+        provider("copy", "mine", modes="eager")(lambda x, n: x + n % 2)
+        """
+    )
+    outcome = bench.run("--plugin", plugin, "--op", "copy", "--dtype", "float32")
+    statuses = {result["id"].rpartition("-")[2]: result["status"] for result in outcome.results()}
+    assert statuses == {"n1048577": "failed", "n1048576": "passed"}
+
+
+def test_a_reader_that_leaves_costs_neither_the_reports_nor_the_exit_code(bench):
+    with bench.start("run", *SMALL, "--out", "out") as run:
+        run.stdout.close()
+    assert (run.returncode, (bench.folder / "out/report.html").exists()) == (0, True)

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from bench.host.merge import by_target, join
 from bench.host.reports.changes import compare
 from bench.host.reports.text import counted
-from bench.host.runs import load_runs
+from bench.host.store.merge import load_joined
 from bench.host.terminal import Terminal
 from bench.model.errors import Exit
 
@@ -13,11 +12,7 @@ MOST_SHOWN = 20
 
 
 def diff(old: Path, new: Path) -> Exit:
-    before, after = (
-        [join(parts) if len(parts) > 1 else parts[0] for parts in by_target(load_runs(folder))]
-        for folder in (old, new)
-    )
-    changes, terminal = compare(before, after), Terminal()
+    changes, terminal = compare(load_joined(old), load_joined(new)), Terminal()
     for title, entries in changes.sections().items():
         terminal.print(f"{title}: {sum(len(entry.cases) or 1 for entry in entries)}", "bold")
         for entry in entries:

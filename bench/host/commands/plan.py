@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from bench import registry
+from bench.host.claims import prepare
 from bench.host.events import job_events
 from bench.host.places import OnHost, place_of
 from bench.host.reports.text import counted
 from bench.host.request import Request
+from bench.host.terminal import Terminal
 from bench.model.errors import BenchError, Exit, InfrastructureError
 from bench.model.events import (
     LeftOut,
@@ -19,18 +21,20 @@ from bench.suites import preview
 
 
 def plan(requests: Sequence[Request]) -> Exit:
+    show = Terminal().print
     for request in requests:
+        prepare(request)
         cases, left_out = planned_cases(request)
         cases = request.job.share(cases)
-        print(f"# {request.name}: {counted(len(cases), 'case')}")
+        show(f"# {request.name}: {counted(len(cases), 'case')}")
         for reason in dict.fromkeys(each.reason for each in left_out):
             names = ", ".join(dict.fromkeys(e.provider for e in left_out if e.reason == reason))
-            print(f"# left out ({reason}): {names}")
-        print(*cases, sep="\n")
+            show(f"# left out ({reason}): {names}")
+        show("\n".join(cases))
         for name in request.external:
-            print(f"# external suite: {name}")
+            show(f"# external suite: {name}")
         if request.target and request.target.containerised and request.only is None:
-            print(_docker_run(request))
+            show(_docker_run(request))
     return Exit.GREEN
 
 
@@ -50,7 +54,10 @@ def planned_cases(request: Request) -> tuple[list[str], list[LeftOut]]:
         if not (target and target.containerised):
             raise
         # The plug-in may need the image's libraries. Planning needs none of its devices.
-        print(f"# planning in the image, since on this host: {error}", file=sys.stderr)
+        print(
+            f"# planning in the image, since on this host: {request.redact(str(error))}",
+            file=sys.stderr,
+        )
         say = partial(print, "#", file=sys.stderr)
         with place_of(target, say, request.overrides.mounts, with_devices=False) as place:
             event, *_ = job_events(place, job)

@@ -1,13 +1,16 @@
-"""`bench report`."""
+"""`bench report` and `bench accept`."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.host.merge import by_target, copy_joined, join
+from bench.host.known.applying import try_files
 from bench.host.reports.publish import publish
-from bench.host.runs import TargetRun, load_runs, new_run_folder, runs_folder
+from bench.host.reports.text import counted
+from bench.host.store.folders import hold_folder, latest_run, new_run_folder, runs_folder
+from bench.host.store.merge import by_target, copy_joined, join, load_joined
+from bench.host.store.run import TargetRun, load_runs, runs_named
 from bench.host.terminal import Terminal
-from bench.model.errors import Exit
+from bench.model.errors import Exit, UsageError
 
 
 def report(
@@ -16,13 +19,16 @@ def report(
     baseline: Path | None,
     expected: Sequence[str],
     matrix: Path | None,
+    known_failures: Sequence[Path],
 ) -> Exit:
     if matrix:
         from bench.host.matrix import load_matrix
 
         expected = [*expected, *load_matrix(matrix).targets]
-    earlier = [join(parts) for parts in by_target(load_runs(baseline))] if baseline else None
+    earlier = load_joined(baseline) if baseline else None
     groups = by_target(run for folder in folders for run in load_runs(folder))
+    for run in (run for parts in groups for run in parts) if known_failures else ():
+        try_files(run, known_failures)
     one_run = len(folders) == 1 and sum(map(len, groups)) == len({g[0].target for g in groups})
     if copied := not one_run or (out or folders[0]).resolve() != folders[0].resolve():
         out = out or new_run_folder(runs_folder(nightly=False))
@@ -36,4 +42,18 @@ def report(
             runs[-1].folder.mkdir()
             runs[-1].save_results()
             runs[-1].save()
-    return publish(out, runs, Terminal(), earlier)
+    return publish(out, runs, Terminal(), earlier, record_losses=copied)
+
+
+def accept(folder: Path | None, targets: Sequence[str]) -> Exit:
+    folder, terminal = folder or latest_run(nightly=True), Terminal()
+    runs = [run for run in runs_named(load_runs(folder), targets) if run.lost]
+    if not runs:
+        raise UsageError(f"{folder} lost no coverage, so there is nothing to accept")
+    for run in runs:
+        with hold_folder(run.folder):
+            run.record.loss_accepted = True
+            run.save()
+        terminal.print(f"{run.target}: accepted the loss of {counted(len(run.lost), 'case')}")
+    publish(folder, runs, terminal, None, record_losses=False)
+    return Exit.GREEN

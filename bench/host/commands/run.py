@@ -8,18 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.host.claims import check_unused, claim, prepare, store_request
+from bench.host.claims import adopt_request, check_unused, claim, prepare, store_request
 from bench.host.execute import Execution
 from bench.host.reports.publish import publish
 from bench.host.request import Request
-from bench.host.runs import (
-    TargetRun,
-    hold_folder,
-    load_runs,
-    new_run_folder,
-    runs_folder,
-    write_atomically,
-)
+from bench.host.store.folders import hold_folder, new_run_folder, runs_folder, write_atomically
+from bench.host.store.merge import load_joined
+from bench.host.store.record import State
+from bench.host.store.run import TargetRun
 from bench.host.terminal import Terminal, print_error
 from bench.model.errors import Exit, UsageError
 
@@ -53,9 +49,9 @@ def run(
     baseline: Path | None = None,
 ) -> Exit:
     seconds, terminal = schedule.seconds(), Terminal()
-    earlier = load_runs(baseline) if baseline else None
+    earlier = load_joined(baseline) if baseline else None
     if out and schedule.resume:
-        folder, runs = out, {request.name: _reopen(request, out) for request in requests}
+        folder, runs = out, _reopen_all(requests, out, terminal)
     else:
         folder, runs = _claim_all(requests, out, schedule.nightly)
     pending = [request for request in requests if not runs[request.name].finished]
@@ -73,13 +69,13 @@ def run(
             with suppress(OSError):
                 folder.rmdir()
         return code
-    return max(code, publish(folder, list(runs.values()), terminal, earlier))
+    return max(code, publish(folder, list(runs.values()), terminal, earlier, record_losses=True))
 
 
 def _claim_all(
     requests: Sequence[Request], out: Path | None, nightly: bool
 ) -> tuple[Path, dict[str, TargetRun]]:
-    facts = [prepare(request) for request in requests]
+    records = [prepare(request) for request in requests]
     # A rerun of the reds is no night: the next one must not be compared with it.
     parent = runs_folder(nightly and all(request.only is None for request in requests))
     try:
@@ -88,20 +84,32 @@ def _claim_all(
         raise UsageError(f"cannot write under ./runs: {error.strerror}; use --out") from error
     for request in requests:
         check_unused(folder / request.name)
-    return folder, {r.name: claim(r, folder, each) for r, each in zip(requests, facts, strict=True)}
+    return folder, {
+        r.name: claim(r, folder, each) for r, each in zip(requests, records, strict=True)
+    }
 
 
-def _reopen(request: Request, out: Path) -> TargetRun:
-    folder = out / request.name
-    if not (request.target and request.target.slurm):  # A job that is still there is followed.
-        with hold_folder(folder):
-            pass
-    run = TargetRun.load(folder)
-    if not run.finished:
-        store_request(request, folder)
-        (folder / "stopped.txt").unlink(missing_ok=True)
+def _reopen_all(requests: Sequence[Request], out: Path, terminal: Terminal) -> dict[str, TargetRun]:
+    runs = {request.name: TargetRun.load(out / request.name) for request in requests}
+    pending = []
+    for request in requests:
+        run = runs[request.name]
+        if not (request.target and request.target.slurm):  # A job that is still there is followed.
+            with hold_folder(run.folder):
+                pass
+        if run.finished and not any(run.unsettled()):
+            terminal.say(run.target, "nothing to resume; --failed-from reruns what was red")
+        else:
+            adopt_request(request, run)
+            pending.append((request, run))
+    for request, run in pending:  # Only now, so that a refusal changes no folder.
+        store_request(request, run.folder)
+        (run.folder / "stopped.txt").unlink(missing_ok=True)
         run.stopped = ""
-    return run
+        if run.finished:
+            run.record.state = State.INTERRUPTED
+            run.save()
+    return runs
 
 
 def _in_turn(

@@ -7,8 +7,10 @@ from typing import Any
 
 from bench.host.claims import stored_request
 from bench.host.request import Overrides, Request, resolve
-from bench.host.runs import TargetRun, dated_runs, load_runs, runs_folder
-from bench.model.errors import UsageError, unknown
+from bench.host.store.folders import latest_run
+from bench.host.store.run import TargetRun, load_runs, runs_named
+from bench.host.verdict import exit_code, gaps, shortfalls
+from bench.model.errors import UsageError
 
 _SAME_CASES = {"plugins", "seed", "repeat", "timeout", "jobs"}
 """Options that leave the choice of cases alone."""
@@ -26,10 +28,10 @@ class Choice:
         self, out: Path | None, resume: bool, failed_from: Path | None
     ) -> tuple[list[Request], Path | None]:
         if resume:
-            out = out or self._latest()
+            out = out or latest_run(self.nightly)
             if (out / "environment.json").exists():
                 raise UsageError(f"{out} is one target of a run; use --out {out.parent}")
-            return [self._rest(run) for run in self._named(load_runs(out))], out
+            return [self._rest(run) for run in runs_named(load_runs(out), self.names)], out
         if failed_from:
             return self._reds(failed_from), out
         names = self.names
@@ -40,21 +42,8 @@ class Choice:
         requests = resolve(names, self.overrides, **self.selection)
         return [request.with_external(self.external, self.nightly) for request in requests], out
 
-    def _latest(self) -> Path:
-        parent = runs_folder(self.nightly)
-        for folder in dated_runs(parent):
-            return folder
-        raise UsageError(f"--resume: {parent} holds no run; name one with --out")
-
-    def _named(self, runs: list[TargetRun]) -> list[TargetRun]:
-        present = [run.target for run in runs]
-        for name in self.names:
-            if name not in present:
-                raise UsageError(f"in {runs[0].folder.parent}: {unknown('target', name, present)}")
-        return [run for run in runs if run.target in (self.names or present)]
-
     def _rest(self, run: TargetRun) -> Request:
-        if run.environment.get("merged"):
+        if run.record.merged:
             raise UsageError(
                 f"--resume: {run.folder} is a merged copy; resume the runs it came from"
             )
@@ -73,8 +62,8 @@ class Choice:
         if len(runs) == 1 and self.names:  # On any target, to tell a bad card from a bad stack.
             pairs = [(runs[0], name) for name in dict.fromkeys(self.names)]
         else:
-            pairs = [(run, run.target.partition("+")[0]) for run in self._named(runs)]
-        requests = [self._red(run, name) for run, name in pairs if run.exit_code()]
+            pairs = [(run, run.target.partition("+")[0]) for run in runs_named(runs, self.names)]
+        requests = [self._red(run, name) for run, name in pairs if exit_code(run)]
         if not requests:
             raise UsageError(f"--failed-from: nothing was red in {folder}")
         if len({request.name for request in requests}) < len(requests):
@@ -83,7 +72,7 @@ class Choice:
 
     def _red(self, run: TargetRun, name: str) -> Request:
         """Cases and suites that never reported are red too."""
-        joined = "shards" in run.environment
+        joined = bool(run.record.shards)
         selection = self.selection | ({"shard": ""} if joined else {})
         request = stored_request(run.folder, self.overrides, name, **selection)
         cases = {result.id for result in run.results if result.red}
@@ -92,7 +81,12 @@ class Choice:
         suites |= {*run.unreported_suites()}
         # A problem that no case explains, such as a required provider's absence, needs them all.
         explained = run.unreported() or (run.planned and run.unreported_suites())
-        if run.problems() and (joined or not explained):
+        troubled = gaps(run) or any(shortfalls(run))
+        if run.record.doubts or (troubled and (joined or not explained)):
+            return request
+        lost = set() if run.record.loss_accepted else {result.id for result in run.lost}
+        cases |= lost
+        if lost and not cases.intersection(run.planned):
             return request
         return replace(
             request,

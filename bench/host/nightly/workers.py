@@ -10,7 +10,7 @@ from typing import Protocol
 
 from bench.host.execute import Execution
 from bench.host.request import Request
-from bench.host.runs import TargetRun
+from bench.host.store.run import TargetRun
 from bench.host.terminal import Terminal, print_error
 from bench.model.errors import UsageError
 

@@ -1,14 +1,19 @@
 """What changed between two runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from bench.host import verdict
+from bench.host.coverage import by_case, comparable, last_known, losses
 from bench.host.reports.slowdowns import FLOOR, ceiling_ratio, slowdowns
-from bench.host.reports.text import by_cause, headline
-from bench.host.runs import TargetRun
+from bench.host.reports.text import by_cause, headline, wording
+from bench.host.store.origin import all_facts, differences, machine_facts
+from bench.host.store.run import TargetRun
 from bench.model.results import Result
+
+GROSSER = 10
+"""An error that grew by this factor has another cause."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Change:
 @dataclass
 class Changes:
     new_failures: list[Change] = field(default_factory=list)
+    changed_causes: list[Change] = field(default_factory=list)
+    newly_excused: list[Change] = field(default_factory=list)
     lost_coverage: list[Change] = field(default_factory=list)
     slowdowns: list[Change] = field(default_factory=list)
     flakes: list[Change] = field(default_factory=list)
@@ -39,61 +46,55 @@ class Changes:
         return any(change.regression for each in self.sections().values() for change in each)
 
 
-def compare(old: Sequence[TargetRun], new: Sequence[TargetRun]) -> Changes:
-    """Targets are paired by name. Two lone targets are paired anyway, as twin nodes."""
-    changes, earlier = Changes(), {run.target: run for run in old}
+def paired(old: Sequence[TargetRun], new: Sequence[TargetRun]) -> dict[str, TargetRun]:
+    """The old runs, by the name of the new. Two lone targets are paired anyway, as twin nodes."""
     if len(old) == len(new) == 1:
-        earlier = {new[0].target: old[0]}
+        return {new[0].target: old[0]}
+    return {run.target: run for run in old}
+
+
+def compare(old: Sequence[TargetRun], new: Sequence[TargetRun], as_asked: bool = False) -> Changes:
+    """With `as_asked`, what a narrower command line left out does not count as lost."""
+    changes, earlier = Changes(), paired(old, new)
     for run in new:
         before = earlier.pop(run.target, None)
         if before is None:
             changes.environment.append(Change(run.target, "no earlier result to compare with"))
-        _compare_target(before or TargetRun.absent(run.folder), run, changes)
+            before = TargetRun.absent(run.folder)
+        known = comparable(before, run) if as_asked else last_known(before, run)
+        _compare_results(known, before, run, changes)
+        changes.lost_coverage += _lost(known, before, run)
+        if before.hardware and run.hardware:
+            changed = differences(_facts(before, run), _facts(run, before))
+            changes.environment += [Change(run.target, text) for text in changed]
     for name, run in earlier.items():
-        cases = [result.id for result in _by_case(run).values() if result.ran]
+        cases = [result.id for result in by_case(run).values() if result.ran]
         changes.lost_coverage.append(Change(name, "the target is gone", cases, regression=True))
     return changes
 
 
-def _by_case(run: TargetRun) -> dict[str, Result]:
-    """The worst result over each case's seeds, since two nights may use different ones."""
-
-    def badness(result: Result) -> tuple[bool, ...]:
-        return (result.ran, result.red, result.status == "xfailed", not result.flaky)
-
-    worst: dict[str, Result] = {}
-    for result in run.everything:
-        if result.id not in worst or badness(result) > badness(worst[result.id]):
-            worst[result.id] = result
-    return worst
-
-
-def _compare_target(old: TargetRun, new: TargetRun, changes: Changes) -> None:
-    before, after, name = _by_case(old), _by_case(new), new.target
-    failures, timed = [], []
-    flakes: defaultdict[tuple[str, bool], list[str]] = defaultdict(list)
-    fixes: defaultdict[str, list[str]] = defaultdict(list)
-    for now in (result for result in after.values() if result.ran):
+def _compare_results(
+    before: Mapping[str, Result], old: TargetRun, new: TargetRun, changes: Changes
+) -> None:
+    failures, timed, name = [], [], new.target
+    groups: defaultdict[tuple[str, str, bool], list[str]] = defaultdict(list)
+    for now in (result for result in by_case(new).values() if result.ran):
         then = before.get(now.id)
         then = then if then and then.ran else None
         changes.compared += then is not None
-        was_so = then is not None and then.red and then.kind == now.kind
-        if now.flaky:
-            flakes[f"{now.kind} at first, and right in a retry", not was_so].append(now.id)
-        elif now.red and not was_so:
+        was_so = then is not None and then.red and then.kind in now.kinds
+        if now.red and not (was_so or now.flaky):
             failures.append(now)
-        elif then and now.status == "passed" and then.flaky:
-            flakes["flaky before, and right this time", False].append(now.id)
-        elif then and now.status == "passed" and then.status != "passed":
-            fixes[f"{now.op}/{now.provider}: {then.kind} is gone"].append(now.id)
+        elif transition := _transition(then, now, was_so):
+            groups[transition].append(now.id)
         elif then and then.speed.get("us") and now.speed.get("us"):
             timed.append((then, now))
     for group in by_cause(failures):
-        text = f"{group[0].op}/{group[0].provider}: {group[0].kind}: {headline(group[0])}"
+        first = group[0]
+        text = f"{first.op}/{first.provider}: {', '.join(first.kinds)}: {headline(first)}"
         changes.new_failures.append(Change(name, text, [r.id for r in group], regression=True))
-    changes.flakes += [Change(name, text, cases, worse) for (text, worse), cases in flakes.items()]
-    changes.fixes += [Change(name, text, cases) for text, cases in fixes.items()]
-    changes.lost_coverage += _lost(before, after, old, new)
+    for (section, text, regression), cases in groups.items():
+        getattr(changes, section).append(Change(name, text, cases, regression))
     if old.hardware == new.hardware:
         changes.slowdowns += [_slowdown(name, *pair, noise) for pair, noise in slowdowns(timed)]
         moved = max((ceiling_ratio(pair) - 1 for pair in timed), key=abs, default=0.0)
@@ -101,8 +102,44 @@ def _compare_target(old: TargetRun, new: TargetRun, changes: Changes) -> None:
             changes.environment.append(Change(name, f"the device's ceiling moved by {moved:+.0%}"))
     elif timed:
         changes.environment.append(Change(name, "speeds are not compared across devices"))
-    if old.hardware and new.hardware:
-        changes.environment += [Change(name, text) for text in _stack_changes(old, new)]
+
+
+def _transition(then: Result | None, now: Result, was_so: bool) -> tuple[str, str, bool] | None:
+    """The section that it belongs in, its words, and whether it is a regression."""
+    subject = f"{now.op}/{now.provider}"
+    if now.flaky:
+        return "flakes", f"{now.kind} at first, and right in a retry", not was_so
+    if then is None or then.status == now.status == "passed":
+        return None
+    if now.status == "passed" and then.flaky:
+        return "flakes", "flaky before, and right this time", False
+    if now.status == "passed":
+        return "fixes", f"{subject}: {then.kind} is gone", False
+    if then.status == "passed":
+        return "newly_excused", f"{subject}: passed before, and is xfailed now ({now.known})", True
+    if change := _change_of_cause(then, now):
+        return "changed_causes", f"{subject}: {change}", True
+    return None
+
+
+def _change_of_cause(then: Result, now: Result) -> str:
+    # Format 1 kept only the first violation.
+    kinds = now.kinds if then.judged is not None or then.kind not in now.kinds else [then.kind]
+    if set(kinds) - set(then.kinds):
+        return f"{', '.join(then.kinds)} became {', '.join(now.kinds)}"
+    if then.kind == now.kind and wording(then) != wording(now):
+        return f"'{wording(then)}' became '{wording(now)}'"
+    if _gives_nan(now) and not _gives_nan(then):
+        return "finite errors became NaN or infinity"
+    old, new = (max(each.error or 0 for each in result.violations) for result in (then, now))
+    if 0 < GROSSER * old < new:
+        return f"the error grew more than {GROSSER} times"
+    old, new = (max(each.wrong_share or 0 for each in result.violations) for result in (then, now))
+    return f"over {GROSSER} times as many elements are wrong" if 0 < GROSSER * old < new else ""
+
+
+def _gives_nan(result: Result) -> bool:
+    return any(violation.nonfinite for violation in result.violations)
 
 
 def _slowdown(target: str, then: Result, now: Result, noise: float) -> Change:
@@ -112,56 +149,30 @@ def _slowdown(target: str, then: Result, now: Result, noise: float) -> Change:
     return Change(target, text, [now.id], regression=True)
 
 
-def _lost(
-    before: Mapping[str, Result], after: Mapping[str, Result], old: TargetRun, new: TargetRun
-) -> list[Change]:
-    planned, left_out = set(new.planned), new.environment["left_out"]
-    problems = [text.partition("\n")[0] for text in new.problems()]
+def _lost(before: Mapping[str, Result], old: TargetRun, new: TargetRun) -> list[Change]:
     lost: defaultdict[str, list[str]] = defaultdict(list)
-    for then in (result for result in before.values() if result.ran):
-        now = after.get(then.id)
-        if now is None and problems and (then.id in planned or not planned):
-            lost[f"never reported: {problems[0]}"].append(then.id)
-        elif now is None and then.id != f"external/{then.provider}/suite":
-            lost[f"{then.provider}: {left_out.get(then.provider, 'no longer run')}"].append(then.id)
-        elif now and not now.ran:
-            lost[f"{then.provider}: {now.status}: {headline(now)}"].append(then.id)
-        elif now and now.status == "passed" and then.speed and not now.speed:
-            lost[f"{then.provider}: no longer timed"].append(then.id)
-    if problems and not lost and not old.problems():
-        lost[problems[0]] = []
+    for then, reason in losses(before, new):
+        lost[reason].append(then.id)
+    if not lost and (problems := verdict.problems(new)) and not verdict.problems(old):
+        lost[problems[0].partition("\n")[0]] = []
     return [Change(new.target, text, cases, regression=True) for text, cases in lost.items()]
 
 
-def stack_of(run: TargetRun) -> dict[str, Any]:
-    """The facts that could explain a change."""
-    environment = run.environment
-    hardware, image = environment.get("hardware", {}), environment.get("image", {})
-    torch = environment.get("torch", {})
-    return {
-        "device": hardware.get("name"),
-        "arch": hardware.get("arch"),
-        "devices": hardware.get("devices"),
-        "driver": hardware.get("driver") or None,
-        "kernel": environment.get("kernel"),
-        "base image": image.get("base"),
-        "base digest": image.get("base_digest") or image.get("base_id"),
-        "image": image.get("id"),
-        "python": environment.get("python"),
-        "torch build": torch.get("version"),
-        "cuda": torch.get("cuda"),
-        "hip": torch.get("hip"),
-        "accel-bench": environment.get("bench_version"),
+def stack_of(run: TargetRun) -> dict[str, object]:
+    """The facts that could explain a change, but for packages and variables."""
+    record = run.record
+    return machine_facts(record) | {
+        "devices": record.hardware and record.hardware.devices,
+        "kernel": record.kernel or None,
+        "base image": record.image and record.image.base,
+        "image": record.image and record.image.id,
+        "accel-bench": record.bench_version or None,
     }
 
 
-def _stack_changes(old: TargetRun, new: TargetRun) -> Iterator[str]:
-    before, after = (
-        stack_of(run)
-        | {f"package {name}": v for name, v in run.environment.get("packages", {}).items()}
-        | {f"${name}": value for name, value in run.environment.get("variables", {}).items()}
-        for run in (old, new)
-    )
-    for key in before | after:
-        if before.get(key) != after.get(key):
-            yield f"{key}: {before.get(key) or 'none'} -> {after.get(key) or 'none'}"
+def _facts(run: TargetRun, other: TargetRun) -> dict[str, object]:
+    record = run.record
+    if not (record.harness and other.record.harness):  # Format 1 noted less.
+        env = {k: v for k, v in record.env.items() if k in record.variables}
+        record = replace(record, harness="-", sources={}, secrets={}, settings={"env": env})
+    return stack_of(run) | all_facts(record)

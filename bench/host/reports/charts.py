@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench.host.reports.text import headline
-from bench.host.runs import TargetRun
+from bench.host.store.run import TargetRun
 from bench.model.results import Result
 
 MOST_DOTS = 60
@@ -38,9 +38,11 @@ def left_out(runs: Sequence[TargetRun]) -> dict[tuple[str, str], list[str]]:
     """The providers that were not planned, by target and reason."""
     providers = defaultdict(list)
     for run in runs:
-        for name, reason in run.environment["left_out"].items():
-            providers[run.target, reason].append(name)
-    return providers
+        planned = {case_id.split("/")[1] for case_id in run.planned}
+        for each in run.record.left_out:
+            name = f"{each.op}/{each.provider}" if each.provider in planned else each.provider
+            providers[run.target, each.reason].append(name)
+    return {key: list(dict.fromkeys(names)) for key, names in providers.items()}
 
 
 def worst_errors(results: Sequence[Result]) -> dict[tuple[str, str], dict[str, Result]]:

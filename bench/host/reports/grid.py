@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bench.host import verdict
 from bench.host.reports.text import tally
-from bench.host.runs import TargetRun
+from bench.host.store.run import TargetRun
 from bench.model.cases import DTYPES
 
 EXTERNAL = "external"
@@ -20,15 +21,15 @@ class Cell:
 
 def columns(runs: Sequence[TargetRun]) -> list[str]:
     present = {dtype for run in runs for dtype in run.dtypes}
-    external = any(run.environment.get("external") for run in runs)
+    external = any(run.record.external for run in runs)
     return [dtype for dtype in DTYPES if dtype in present] + [EXTERNAL] * external
 
 
 def cells(run: TargetRun, names: Sequence[str]) -> list[Cell]:
     missing = Counter(case_id.split("/")[2] for case_id, _ in run.unreported())
     missing[EXTERNAL] = len(run.unreported_suites())
-    own = {*run.dtypes, *[EXTERNAL] * bool(run.environment.get("external"))}
-    trusted = not run.problems()
+    own = {*run.dtypes, *[EXTERNAL] * bool(run.record.external)}
+    trusted = not verdict.problems(run)
     return [_cell(run, n, missing[n], trusted) if n in own else Cell("-", "idle") for n in names]
 
 
@@ -49,5 +50,5 @@ def grid_text(runs: Sequence[TargetRun]) -> list[list[str]]:
     rows = [["target", "hardware", *names, "verdict"]]
     for run in runs:
         texts = [cell.text for cell in cells(run, names)]
-        rows.append([run.target, run.hardware or "-", *texts, run.exit_code().name.lower()])
+        rows.append([run.target, run.hardware or "-", *texts, verdict.exit_code(run).name.lower()])
     return rows

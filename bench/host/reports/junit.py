@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from bench.host import verdict
 from bench.host.reports.text import headline, printable
-from bench.host.runs import TargetRun, write_atomically
+from bench.host.store.folders import write_atomically
+from bench.host.store.run import TargetRun
 from bench.model.cases import DTYPES
 from bench.model.results import Result
 
@@ -13,11 +15,11 @@ _OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": S
 
 
 def write_junit(run: TargetRun) -> None:
-    problems = run.problems()
+    problems = verdict.problems(run)
     for earlier in run.folder.glob("junit-*.xml"):  # Of the night before it was resumed.
         if earlier.stem.removeprefix("junit-") in {*DTYPES, "none"} - {*run.dtypes}:
             earlier.unlink()
-    for dtype in run.dtypes or ["none"] * bool(problems):
+    for dtype in run.dtypes or (["none"] if problems else []):
         cases = [_case(run, result) for result in run.results if result.dtype == dtype]
         cases += [_problem(run, dtype, number, text) for number, text in enumerate(problems, 1)]
         write_atomically(

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from bench.host import verdict
 from bench.host.reports.changes import Changes
 from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable
-from bench.host.runs import TargetRun, write_atomically
+from bench.host.store.folders import write_atomically
+from bench.host.store.run import TargetRun
 from bench.model.results import Result
 
 MOST_LINES = 10
@@ -31,10 +33,10 @@ def write_summary(folder: Path, runs: Sequence[TargetRun], changes: Changes | No
     heading, *rows = grid_text(runs)
     for row in rows:
         row[:2] = [literal(text).replace("|", "\\|") for text in row[:2]]
-    lines = [f"## accel-bench: {max(run.exit_code() for run in runs).name.lower()}", ""]
+    lines = [f"## accel-bench: {max(verdict.exit_code(run) for run in runs).name.lower()}", ""]
     lines += [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)]
     causes = by_cause(result for run in runs for result in run.everything if result.red)
-    problems = [literal(f"{run.target}: {text}") for run in runs for text in run.problems()]
+    problems = [literal(f"{run.target}: {text}") for run in runs for text in verdict.problems(run)]
     problems += [_cause(group) for group in causes if group[0].infrastructure]
     lines += _section("Infrastructure", problems)
     for title, entries in changes.sections().items() if changes else ():
@@ -42,7 +44,7 @@ def write_summary(folder: Path, runs: Sequence[TargetRun], changes: Changes | No
         texts = [literal(f"{entry.target}: {entry.text}") for entry in entries]
         lines += _section(f"Changed: {title}", list(map(str.__add__, sizes, texts)))
     lines += _section("Failures", [_cause(g) for g in causes if not g[0].infrastructure])
-    notes = [literal(f"{run.target}: {note}") for run in runs for note in run.notes()]
+    notes = [literal(f"{run.target}: {note}") for run in runs for note in verdict.notes(run)]
     lines += _section("Known failures to tend", notes)
     write_atomically(folder / "summary.md", "\n".join(lines) + "\n")
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import jinja2
 
+from bench.host import verdict
 from bench.host.reports import charts, grid
 from bench.host.reports.changes import Changes, stack_of
 from bench.host.reports.text import by_cause, counted, headline, printable, rate
-from bench.host.runs import TargetRun, write_atomically
+from bench.host.store.folders import write_atomically
+from bench.host.store.run import TargetRun
 from bench.model.results import Result
 
 MOST_CHARACTERS = 300
@@ -35,7 +37,7 @@ def _table(results: Sequence[Result]) -> str:
             result.status,
             stem,
             name,
-            result.kind + ", flaky" * result.flaky,
+            ", ".join([*(result.kinds or [result.kind]), *(["flaky"] if result.flaky else [])]),
             headline(result)[:MOST_CHARACTERS],
         )
         rows.append([*(words.setdefault(text, len(words)) for text in texts), result.seed])
@@ -61,20 +63,26 @@ def write_page(folder: Path, runs: Sequence[TargetRun], changes: Changes | None 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"counted": counted, "headline": headline, "rate": rate, "repro": repro}
+    templates.globals |= {
+        "counted": counted,
+        "headline": headline,
+        "rate": rate,
+        "repro": repro,
+        "exit_code": verdict.exit_code,
+    }
     columns = grid.columns(runs)
     page = templates.get_template("page.html").render(
         runs=runs,
-        verdict=max(run.exit_code() for run in runs).name.lower(),
+        verdict=max(verdict.exit_code(run) for run in runs).name.lower(),
         total=len(results),
         columns=columns,
         grid=[(run, grid.cells(run, columns)) for run in runs],
         changes=changes,
-        problems=[(run.target, text) for run in runs for text in run.problems()],
+        problems=[(run.target, text) for run in runs for text in verdict.problems(run)],
         broken=[group for group in causes if group[0].infrastructure],
         failures=[group for group in causes if group[0].red and not group[0].infrastructure],
         known=[group for group in causes if not group[0].red],
-        notes=[(run.target, note) for run in runs for note in run.notes()],
+        notes=[(run.target, note) for run in runs for note in verdict.notes(run)],
         skips=charts.skips(results),
         left_out=charts.left_out(runs),
         errors=charts.worst_errors(results),

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from bench.model.results import Result, Status
+from bench.model.results import INFRASTRUCTURE_KINDS, Kind, Result, Status
 
 UNITS = {"gb_s": "GB/s", "tflop_s": "TFLOP/s", "bus_gb_s": "GB/s (bus)"}
+_VARYING = re.compile(r"(?<![\w.])/\S+|0x[0-9a-f]+|\b[0-9a-f]{12,}\b|\d+(?:[.,] ?\d+)*")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -40,14 +41,28 @@ def tally(results: Iterable[Result]) -> str:
     return ", ".join(words) or "nothing ran"
 
 
+def wording(result: Result) -> str:
+    """An error's words, without what differs from one case or night to the next.
+
+    A wrong answer has none: its words differ throughout.
+    """
+    if result.kind not in (*INFRASTRUCTURE_KINDS, Kind.EXCEPTION, Kind.CRASH, Kind.TEST_ERROR):
+        return ""
+    return _VARYING.sub("N", headline(result))[:120]
+
+
 def by_cause(results: Iterable[Result]) -> list[list[Result]]:
     """Red results that most likely share one cause, the largest group first."""
-    groups: dict[tuple[str, ...], list[Result]] = {}
+    groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
         if result.red or result.status == "xfailed":
-            # An exception has its own words; a wrong answer's words differ from case to case.
-            words = re.sub(r"\d+", "N", headline(result))[:80] if result.status == "error" else ""
             subject = () if result.infrastructure else (result.op, result.provider)
-            cause = (result.status, result.kind, result.known, *subject, words)
+            cause = (
+                result.status,
+                frozenset(result.kinds),
+                result.known,
+                *subject,
+                wording(result),
+            )
             groups.setdefault(cause, []).append(result)
     return sorted(groups.values(), key=len, reverse=True)

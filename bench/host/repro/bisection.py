@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from bench.host.matrix import load_matrix
 from bench.host.places import place_of
 from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal
 from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
+from bench.model.events import Confirmed
 from bench.repro.order import tries_needed
 
 
@@ -52,7 +52,7 @@ def bisect(failure: Failure, bases: Sequence[str], tries: int, matrix: Path | No
     else:
         target = failure.target
     terminal = Terminal()
-    seen: dict[int, dict[str, Any]] = {}
+    seen: dict[int, Confirmed] = {}
 
     def is_bad(position: int) -> bool | None:
         nonlocal tries
@@ -63,11 +63,11 @@ def bisect(failure: Failure, bases: Sequence[str], tries: int, matrix: Path | No
             ) as place:
                 outcome = seen[position] = failure.investigate(place, tries, None).confirmed
         except BenchError as error:
-            terminal.print(f"skip  {base}: {str(error).splitlines()[0]}", "yellow")
+            terminal.print(f"skip  {base}: {failure.redact(str(error)).splitlines()[0]}", "yellow")
             return None
-        failed, tried = outcome["failed"], outcome["tried"]
-        if not failed and outcome["passed"] < tried:
-            terminal.print(f"skip  {base}: {outcome['otherwise'].splitlines()[0]}", "yellow")
+        failed, tried = outcome.failed, outcome.tried
+        if not failed and outcome.passed < tried:
+            terminal.print(f"skip  {base}: {outcome.otherwise.splitlines()[0]}", "yellow")
             return None
         terminal.print(
             f"{'bad ' if failed else 'good'}  {base}: fails in {failed} of {tried} tries"
@@ -79,7 +79,7 @@ def bisect(failure: Failure, bases: Sequence[str], tries: int, matrix: Path | No
     terminal.print(f"\nlast good image: {bases[good]}\nfirst bad image: {bases[bad]}", "bold")
     if bad - good > 1:
         terminal.print(f"or one of these, which could not run: {', '.join(bases[good + 1 : bad])}")
-    old, new = ({"python": seen[n]["python"], **seen[n]["packages"]} for n in (good, bad))
+    old, new = ({"python": seen[n].python, **seen[n].packages} for n in (good, bad))
     changed = [name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
     if changed:
         rows = [(name, old.get(name, "-"), new.get(name, "-")) for name in changed]

@@ -1,10 +1,13 @@
 """The files of a bundle. Free text passes through `scrub` on its way in."""
 
 import getpass
+import io
 import pprint
 import re
 import shlex
 import socket
+import tokenize
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +17,20 @@ from bench.host.container import Container
 from bench.host.hardware.leases import usual_passthrough
 from bench.host.reports.text import printable
 from bench.host.repro.failure import Failure, Findings
-from bench.privacy import redact
+from bench.host.store.record import ImageRecord
+from bench.model.events import Confirmed, Shrunk
+from bench.privacy import Redactor
 from bench.repro.order import tries_needed
 
 _STACK = re.compile(
-    r"torch|pytorch|triton|vllm|amd-aiter|nvidia-(nccl|cublas)|neuronx|libneuron|rocm"
+    r"torch|pytorch|triton|vllm|amd-aiter|flashinfer|sgl|nvidia-(nccl|cublas)|neuronx|libneuron|rocm"
 )
 
 
 def scrub(text: str) -> str:
-    """Without this host's variables, names and paths, and without device serial numbers."""
+    """Without this host's names and paths, and without device serial numbers."""
     text = re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", text)
     text = re.sub(r"GPU-[0-9a-f-]{16,}", "[device]", text)
-    text = redact(text)
     for name in {socket.gethostname(), getpass.getuser()} - {"root", "localhost"}:
         text = re.sub(rf"\b{re.escape(name)}\b", "[redacted]", text)
     return printable(text)
@@ -52,9 +56,18 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def docker_run(failure: Failure, findings: Findings, tag: str) -> str:
+def _without_secrets(plugin: bytes, redact: Redactor) -> bytes:
+    """The plug-in, with the credentials in its strings and comments blanked."""
+    text = decode_source(plugin)
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if tokenize.tok_name[token.type] in ("STRING", "FSTRING_MIDDLE", "COMMENT"):
+            text = text.replace(token.string, redact(token.string))
+    return plugin if text == decode_source(plugin) else text.encode()
+
+
+def docker_run(failure: Failure, shrunk: Shrunk, tag: str) -> str:
     target = failure.target
-    ranks = findings.shrunk["runs"][-1]["world_size"]
+    ranks = shrunk.runs[-1]["world_size"]
     needed = target.device_count if target.platform == "neuron" else min(ranks, target.device_count)
     target = target.model_copy(update={"devices": needed, "env": {}})
     return shlex.join(Container(tag, target, usual_passthrough(target)).docker_run())
@@ -63,11 +76,16 @@ def docker_run(failure: Failure, findings: Findings, tag: str) -> str:
 def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[str, bytes]:
     """`tag` names the image that will be built, if one will."""
     shrunk, seen, image = findings.shrunk, findings.confirmed, failure.image
+    assert shrunk
+    redact = failure.redact
     names = [path.name for path in failure.plugins]
     names = [name if names.count(name) == 1 else f"{n}-{name}" for n, name in enumerate(names)]
-    plugins = {f"plugins/{n}": p.read_bytes() for n, p in zip(names, failure.plugins, strict=True)}
-    base = image and (image["base_digest"] or image["base"])
-    actual = scrub(shrunk["message"].partition("\n--- rank")[0])
+    plugins = {
+        f"plugins/{n}": _without_secrets(p.read_bytes(), redact)
+        for n, p in zip(names, failure.plugins, strict=True)
+    }
+    base = image and (image.base_digest or image.base)
+    actual = scrub(redact(shrunk.message.partition("\n--- rank")[0]))
     commands = []
     if image:
         first = (
@@ -75,25 +93,26 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
             if tag
             else "docker build --tag repro ."
         )
-        commands = [first, docker_run(failure, findings, tag or "repro")]
+        commands = [first, docker_run(failure, shrunk, tag or "repro")]
     values: dict[str, Any] = {
         "result": failure.result,
         "shrunk": shrunk,
-        "hardware": seen["hardware"],
-        "call": printable(redact(shrunk["call"])),
+        "hardware": seen.hardware,
+        "call": printable(redact(shrunk.call)),
         "actual": actual,
-        "summary": "\n".join([*actual.partition("\n")[0].split("; "), *shrunk["needs"]]),
+        "summary": "\n".join([*actual.partition("\n")[0].split("; "), *shrunk.needs]),
         "cases": [
             case | {"sample": {k: v for k, v in case["sample"].items() if v}}
-            for case in shrunk["runs"]
+            for case in shrunk.runs
         ],
         "settings": {
-            "platform": seen["hardware"]["platform"],
+            "platform": seen.hardware.platform,
             "plugins": list(plugins),
-            "timeout": failure.run.environment["timeout"],
-            "tries": tries_needed(shrunk["failed"], shrunk["tried"]),
+            "timeout": failure.run.record.timeout,
+            "tries": tries_needed(shrunk.failed, shrunk.tried),
         },
         "env": failure.env,
+        "secrets": sorted({*failure.run.record.secrets, *failure.secret_env}),
         "plugins": plugins,
         "base": base,
         "has_requirements": bool(findings.files["requirements.txt"].strip()),
@@ -105,24 +124,22 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
         name: templates.get_template(f"{name}.jinja").render(values).encode()
         for name in ("repro.py", "README.md", "Dockerfile")
     }
-    exported = {
-        name: bytes(data)
-        for name, data in findings.files.items()
-        if name != "requirements.txt" or data
-    }
+    exported = dict(findings.files)
+    if requirements := exported.pop("requirements.txt"):
+        exported["requirements.txt"] = redact(requirements.decode()).encode()
     return exported | plugins | rendered | {".dockerignore": b"image.tar\n"}
 
 
-def _facts(seen: dict[str, Any], image: dict[str, Any] | None) -> str:
-    hardware, torch = seen["hardware"], seen["torch"]
+def _facts(seen: Confirmed, image: ImageRecord | None) -> str:
+    hardware, torch = seen.hardware, seen.torch
     facts = {
-        "hardware": f"{hardware['name']} ({hardware['arch']})",
-        "driver": hardware["driver"],
-        "base image": image and f"{image['base']} ({image['base_digest'] or image['base_id']})",
-        "python": seen["python"],
-        **{name: version for name, version in seen["packages"].items() if _STACK.match(name)},
-        "cuda": torch["cuda"],
-        "hip": torch["hip"],
+        "hardware": f"{hardware.name} ({hardware.arch})",
+        "driver": hardware.driver,
+        "base image": image and f"{image.base} ({image.base_digest or image.base_id})",
+        "python": seen.python,
+        **{name: version for name, version in seen.packages.items() if _STACK.match(name)},
+        "cuda": torch and torch.cuda,
+        "hip": torch and torch.hip,
     }
     return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
 

@@ -12,6 +12,7 @@ from bench.host.repro.bundle import bundle_files, write_bundle
 from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal, print_error
 from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
+from bench.privacy import credentials_in
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def repro(found: Sequence[Failure], out: Path, one_folder_each: bool, options: O
             made = _bundle(failure, folder, options, terminal)
             code = max(code, Exit.GREEN if made else Exit.RED)
         except BenchError as error:
-            print_error(str(error))
+            print_error(failure.redact(str(error)))
             code = max(code, error.exit_code)
     return code
 
@@ -49,28 +50,29 @@ def _bundle(failure: Failure, folder: Path, options: Options, terminal: Terminal
     say = partial(terminal.say, failure.result.target)
     if failure.image:
         with engine(failure.target.engine) as client:
-            if not find(client, failure.image["id"]):
+            if not find(client, failure.image.id):
                 raise InfrastructureError(
-                    f"this engine lacks the run's image {failure.image['id']}; "
+                    f"this engine lacks the run's image {failure.image.id}; "
                     "load it, or point DOCKER_HOST at the engine that ran it"
                 )
     with failure.own_place(say, options.python) as place:
         findings = failure.investigate(place, options.tries, options.seconds)
     seen, shrunk = findings.confirmed, findings.shrunk
-    terminal.print(f"  fails in {seen['failed']} of {seen['tried']} tries")
-    if not seen["failed"]:
-        terminal.print(f"  no bundle: the last try was {seen['otherwise'].splitlines()[0]}", "red")
+    terminal.print(f"  fails in {seen.failed} of {seen.tried} tries")
+    if not shrunk:
+        terminal.print(f"  no bundle: the last try was {seen.otherwise.splitlines()[0]}", "red")
         terminal.print("  try more --tries, or --env for a variable that the failure needs")
         return False
-    before, after = shrunk["elements"]
-    cut_short = ", when the budget ran out" * shrunk["out_of_time"]
-    terminal.print(
-        f"  shrunk from {before} to {after} elements in {shrunk['seconds']} s{cut_short}"
-    )
-    for line in (shrunk["id"], *shrunk["needs"]):
+    before, after = shrunk.elements
+    cut_short = ", when the budget ran out" if shrunk.out_of_time else ""
+    terminal.print(f"  shrunk from {before} to {after} elements in {shrunk.seconds} s{cut_short}")
+    for line in (shrunk.id, *shrunk.needs):
         terminal.print(f"  {line}")
 
-    stack = failure.image["stack"] if options.image and failure.image else None
+    stack = failure.image.stack if options.image and failure.image else None
+    if stack and credentials_in(findings.files["requirements.txt"].decode()):
+        terminal.print("  no image: the run's own holds a credential in a package's URL", "yellow")
+        stack = None
     tag = (
         content_tag("accel-bench-repro", stack, bundle_files(failure, findings, ""))
         if stack

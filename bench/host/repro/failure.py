@@ -2,13 +2,13 @@
 
 import base64
 import json
+import os
 import re
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,9 @@ from bench.host.matrix import Target
 from bench.host.places import OnHost, Place, place_of
 from bench.host.reports.text import by_cause
 from bench.host.request import Overrides, Request
-from bench.host.runs import TargetRun, load_runs
+from bench.host.store.origin import stack_settings
+from bench.host.store.record import ImageRecord
+from bench.host.store.run import TargetRun, load_runs
 from bench.model.errors import UsageError, unknown
 from bench.model.events import (
     BundleFile,
@@ -28,17 +30,29 @@ from bench.model.events import (
 )
 from bench.model.job import Job
 from bench.model.results import Result
+from bench.privacy import Redactor, is_secret, secrets_in
 from bench.repro.order import Order
+from bench.scratch import scratch_folder
 
 MOST_EARLIER_CASES = 2000
-_CONTAINER_KEYS = ("platform", "arch", "base", "devices", "cdi", "shm_size", "memory")
+_CONTAINER_KEYS = (
+    "platform",
+    "arch",
+    "base",
+    "devices",
+    "cdi",
+    "shm_size",
+    "memory",
+    "capabilities",
+    "security_options",
+)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
-    confirmed: dict[str, Any] = field(default_factory=dict)
-    shrunk: dict[str, Any] = field(default_factory=dict)
-    files: defaultdict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
+    confirmed: Confirmed
+    shrunk: Shrunk | None
+    files: Mapping[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -49,15 +63,31 @@ class Failure:
 
     @property
     def env(self) -> dict[str, str]:
-        """The allow-listed variables that the run set, and those given by hand."""
-        environment = self.run.environment
-        stored = environment["settings"]["env"] if self.image else environment.get("variables", {})
-        masks = [name for name in stored if name.endswith("_VISIBLE_DEVICES")]
-        return {**{k: v for k, v in stored.items() if k not in masks}, **self.extra_env}
+        """The run's ordinary variables, and those given by hand. A bundle carries these."""
+        record = self.run.record
+        stored = record.env if self.image else stack_settings(record) | record.env
+        kept = {k: v for k, v in stored.items() if not k.endswith("_VISIBLE_DEVICES")}
+        return {k: v for k, v in {**kept, **self.extra_env}.items() if k not in self.secret_env}
+
+    @cached_property
+    def secret_env(self) -> dict[str, str]:
+        """From the matrix if it is at hand, or given by hand. These are used and never written."""
+        names, own = self.run.record.secrets, self._request and self._request.target
+        given = {k: v for k, v in self.extra_env.items() if k in names or is_secret(k, v)}
+        return {**(own.secret_env if own else {}), **given}
+
+    @cached_property
+    def redact(self) -> Redactor:
+        return Redactor([*secrets_in(os.environ), *secrets_in(self.secret_env, self.secret_env)])
 
     @property
-    def image(self) -> dict[str, Any] | None:
-        return self.run.environment.get("image")
+    def image(self) -> ImageRecord | None:
+        return self.run.record.image
+
+    @property
+    def platform(self) -> str:
+        assert self.run.record.hardware  # It has results.
+        return self.run.record.hardware.platform
 
     @cached_property
     def _request(self) -> Request | None:
@@ -70,16 +100,14 @@ class Failure:
     @property
     def target(self) -> Target:
         """The run's container settings, on its remote engine or on this host's free devices."""
-        environment = self.run.environment
-        stored = {k: v for k, v in (environment["settings"] or {}).items() if k in _CONTAINER_KEYS}
+        stored = {k: v for k, v in (self.run.record.settings or {}).items() if k in _CONTAINER_KEYS}
         # A run without a container has no base; bisect gives it one.
-        target = Target.model_validate(
-            {"platform": environment["hardware"]["platform"], "base": "none"} | stored
-        )
+        target = Target.model_validate({"platform": self.platform, "base": "none"} | stored)
+        changes: dict[str, Any] = {"env": self.env | self.secret_env, "secrets": [*self.secret_env]}
         remote = self._request.target if self._request else None
         if remote and remote.engine:
-            return target.model_copy(update={"env": self.env, "engine": remote.engine})
-        return target.model_copy(update={"env": self.env, "devices": target.device_count})
+            return target.model_copy(update=changes | {"engine": remote.engine})
+        return target.model_copy(update=changes | {"devices": target.device_count})
 
     @property
     def _interpreter(self) -> Path:
@@ -89,39 +117,41 @@ class Failure:
 
     @property
     def plugins(self) -> list[Path]:
-        return [self.run.folder / name for name in self.run.environment["plugins"]]
+        return [self.run.folder / name for name in self.run.record.plugins]
 
     @contextmanager
     def own_place(self, say: Callable[[str], None], python: Path | None) -> Iterator[Place]:
         if self.image:
-            with place_of(self.target, say, image=self.image["id"]) as place:
+            with place_of(self.target, say, image=self.image.id) as place:
                 yield place
         else:
-            yield OnHost(str(python or self._interpreter), self.env)
+            yield OnHost(str(python or self._interpreter), self.env | self.secret_env)
 
     def investigate(self, place: Place, tries: int, seconds: float | None) -> Findings:
-        result, environment = self.result, self.run.environment
+        result = self.result
         same_ranks = [r for r in self.run.results if r.rank_set == result.rank_set]
         runs = [(r.id, r.seed) for r in same_ranks[: same_ranks.index(result) + 1]]
         order = Order(runs[-MOST_EARLIER_CASES:], result.kind, result.message, tries, seconds)
         job = Job(
-            platform=environment["hardware"]["platform"],
-            timeout=environment["timeout"],
+            platform=self.platform,
+            timeout=self.run.record.timeout,
             plugins=[place.bring(path) for path in self.plugins],
             events=True,
         )
-        findings = Findings()
-        with tempfile.TemporaryDirectory(prefix="accel-bench-") as folder:
-            path = Path(folder, "order.json")
+        confirmed, shrunk, files = None, None, defaultdict[str, bytearray](bytearray)
+        with scratch_folder() as folder:
+            path = folder / "order.json"
             path.write_text(json.dumps(asdict(order)))
             for event in events(place, ["-m", "bench.repro", place.bring(path), *job.arguments()]):
-                if isinstance(event, BundleFile):
-                    findings.files[event.name] += base64.b64decode(event.content)
-                elif isinstance(event, Confirmed):
-                    findings.confirmed = asdict(event)
-                elif isinstance(event, Shrunk):
-                    findings.shrunk = asdict(event)
-        return findings
+                match event:
+                    case BundleFile():
+                        files[event.name] += base64.b64decode(event.content)
+                    case Confirmed():
+                        confirmed = replace(event, otherwise=self.redact(event.otherwise))
+                    case Shrunk():
+                        shrunk = event
+        assert confirmed
+        return Findings(confirmed, shrunk, {name: bytes(data) for name, data in files.items()})
 
 
 def failures(
@@ -129,7 +159,7 @@ def failures(
 ) -> list[Failure]:
     """The named case on the first target where it is red; with no case, one for each cause."""
     if malformed := [text for text in variables if not re.match(r"\w+=", text)]:
-        raise UsageError(f"--env takes NAME=VALUE, not {malformed[0]!r}")
+        raise UsageError(f"--env takes NAME=VALUE, not {malformed[0]!r:.20}")
     env = dict(text.split("=", 1) for text in variables)
     runs = load_runs(folder)
     if target and target not in {run.target for run in runs}:

@@ -66,6 +66,10 @@ def test_a_killed_night_is_readable_and_resumes_where_it_stopped(lab, bench, wai
     assert "started with other options" in lab.run("--resume", "--seed", "5").text
 
     lab.matrix(slow={}, quick={})
+    refused = lab.resume()
+    assert (refused.code, "$STALL: 1 -> none" in refused.text) == (2, True), refused.text
+
+    lab.matrix(slow={"env": STALL}, quick={})
     resumed = lab.run("--resume")
     assert resumed.code == 0, resumed.text
     assert lab.lines("slow")[: len(before)] == before
@@ -140,6 +144,7 @@ def test_no_file_of_a_run_holds_a_secret_of_the_target(lab, bench):
     assert outcome.code == 1
     assert [value for value in env.values() if value in written] == []
     assert outcome.environment("a")["settings"]["env"] == {"NCCL_DEBUG": "WARN"}
+    assert outcome.environment("a")["secrets"].keys() == env.keys()
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from bench.host.reports.changes import compare
 from bench.host.reports.slowdowns import slowdowns
-from bench.host.runs import TargetRun
+from bench.host.store.run import TargetRun
+from bench.model.results import Violation
 
 HERE = Path("card")
 
@@ -48,13 +49,25 @@ def test_three_planted_changes_give_exactly_those_three(bench):
         ("new failures", "1"),
         ("lost coverage", "3"),
         ("slowdowns", "1"),
+        ("environment", "1"),
     ]
+    assert "local: plug-in plugin.py: " in changed.text
     assert "    all_reduce/mine/float32/eager/tp1/8-exact\n" in changed.text
     assert "local: other: no longer run" in changed.text
-    assert changed.text.splitlines()[-2].strip() == slow
+    assert changed.text.splitlines()[-4].strip() == slow
 
 
 WRONG, HANG = {"status": "failed", "kind": "wrong-value"}, {"status": "error", "kind": "hang"}
+KNOWN = WRONG | {"status": "xfailed", "judged": 1.0}
+
+
+def raising(text):
+    return {"status": "xfailed", "kind": "exception", "message": f"rank 0: {text}"}
+
+
+def known(*others, **measures):
+    violations = [Violation("wrong-value", "", **measures), *(Violation(k, "") for k in others)]
+    return KNOWN | {"violations": violations}
 
 
 @pytest.mark.parametrize(
@@ -65,6 +78,16 @@ WRONG, HANG = {"status": "failed", "kind": "wrong-value"}, {"status": "error", "
         (WRONG, HANG, ["new failures"], True),
         (WRONG, WRONG | {"status": "xfailed"}, [], False),
         (WRONG | {"status": "xfailed"}, WRONG, ["new failures"], True),
+        ({}, KNOWN, ["newly excused"], True),
+        (raising("NotImplementedError"), raising("illegal access"), ["changed causes"], True),
+        (raising("0x7f3a in /tmp/a1: 8 > 4"), raising("0x55e0 in /tmp/b: 16 > 4"), [], False),
+        (known(error=0.01), known(error=0.02), [], False),
+        (known(error=0.01), known(error=777), ["changed causes"], True),
+        (known(wrong_share=0.01), known(wrong_share=1), ["changed causes"], True),
+        (known(error=0.01), known(nonfinite=True), ["changed causes"], True),
+        (known(), known("input-modified"), ["changed causes"], True),
+        ({"judged": 1.0}, {"status": "skipped", "kind": "unjudged"}, ["lost coverage"], True),
+        ({"judged": 0.01}, {"status": "skipped", "kind": "unjudged"}, [], False),
         ({}, WRONG | {"flaky": True}, ["flakes"], True),
         (WRONG | {"flaky": True}, {}, ["flakes"], False),
         ({}, {"status": "skipped"}, ["lost coverage"], True),
@@ -81,8 +104,10 @@ def test_each_transition_has_one_name(result, finished, then, now, sections, reg
 
 
 def test_a_changed_stack_is_shown_but_is_no_regression(result, finished):
+    image = dict.fromkeys(("tag", "stack", "base", "base_id"), "same")
+
     def night(version):
-        facts = {"packages": {"vllm": version, "same": "1"}, "image": {"id": version}}
+        facts = {"packages": {"vllm": version, "same": "1"}, "image": image | {"id": version}}
         return [finished(HERE, [result()], hardware={"name": "Card", "driver": version}, **facts)]
 
     changes = compare(night("1"), night("2"))

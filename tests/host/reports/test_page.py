@@ -87,7 +87,7 @@ def test_markup_stays_text(bench, store, result, opened, check_junit):
     results = [
         result("a", "error", kind="exception", message=text, rerun=text, error_share=float("inf")),
         result("b", "skipped", message=text),
-        result("c", "xfailed", message=text, known=text, observed={text: text}),
+        result("c", "xfailed", kind="hang", message=text, known=text, observed={text: text}),
     ]
     store(bench.folder / "new/a", results, hardware={"name": text}, problems=[text])
     page = opened()

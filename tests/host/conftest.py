@@ -1,6 +1,8 @@
 import pytest
 
-from bench.host.runs import TargetRun
+from bench.host.store.decoding import convert
+from bench.host.store.record import RunRecord
+from bench.host.store.run import TargetRun
 from bench.model.results import Result
 
 
@@ -10,9 +12,10 @@ def _result(name="8-normal", status="passed", provider="torch", dtype="float16",
 
 
 def _finished(folder, results, **facts):
-    run = TargetRun.absent(folder)
-    run.environment |= {"state": "finished", "canary": {"caught": True}}
-    run.environment |= {"hardware": {"name": "Card"}} | facts
+    card = {"platform": "cuda", "name": "Card", "arch": "sm_90", "devices": 1}
+    facts["hardware"] = card | facts.get("hardware", {})
+    usual = {"target": folder.name, "state": "finished", "canary": {"caught": True}, "harness": "1"}
+    run = TargetRun(folder, convert(RunRecord, usual | facts))
     run.planned, run.results = [result.id for result in results], list(results)
     for result in results:
         result.target = run.target

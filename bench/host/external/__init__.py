@@ -1,0 +1,1 @@
+"""A lab's own test suites, run where the cases run."""

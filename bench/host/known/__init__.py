@@ -1,0 +1,1 @@
+"""Known failures: which red results are expected."""

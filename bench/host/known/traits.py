@@ -1,0 +1,104 @@
+"""The traits of a case that a known failure can select by, read from its id."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import translate
+from functools import cache
+from typing import Any
+
+_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+_ID = re.compile(
+    r"[^/]+/[^/]+/(?P<dtype>[^/]+)/(?P<mode>[^/]+)/tp(?P<ranks>\d+)/(?P<shape>\d+(?:x\d+)*)"
+    r"-(?P<values>\w+)(?:\.\w+)?(?P<rest>.*)"
+)
+_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    "": operator.eq,
+    "not ": operator.ne,
+    "at least ": operator.ge,
+    "at most ": operator.le,
+    "a multiple of ": lambda size, step: size % step == 0,
+    "not a multiple of ": lambda size, step: size % step != 0,
+}
+_CLAUSE = re.compile(rf"({'|'.join(_COMPARISONS)})({_NUMBER})")
+
+
+@cache
+def wildcard(pattern: str) -> re.Pattern[str]:
+    """Only `*` and `?` are special, since the names of pytest's tests hold brackets."""
+    return re.compile(translate(pattern.replace("[", "[[]")))
+
+
+@cache
+def condition(text: str) -> Callable[[float], bool]:
+    """A test of a number, from words such as `at least 9 and not a multiple of 8`."""
+    clauses = []
+    for words in " ".join(text.split()).split(" and "):
+        clause = _CLAUSE.fullmatch(words)
+        if not clause or ("multiple" in clause[1] and not float(clause[2])):
+            forms = ", ".join(f"'{each}N'" for each in _COMPARISONS)
+            raise ValueError(f"{text!r} is not a condition; write {forms}, or join them with 'and'")
+        clauses.append((_COMPARISONS[clause[1]], float(clause[2])))
+    return lambda number: all(compare(number, limit) for compare, limit in clauses)
+
+
+@dataclass(frozen=True)
+class Traits:
+    words: Mapping[str, Sequence[str]]
+    numbers: Mapping[str, float]
+
+    @classmethod
+    def of(cls, case_id: str) -> "Traits":
+        """A test of an external suite has none."""
+        parts = _ID.fullmatch(case_id)
+        if not parts:
+            return cls({}, {})
+        shape, rest = list(map(int, parts["shape"].split("x"))), parts["rest"]
+        layouts = re.findall(r"-(\w+\.([a-z]\w*))", rest)
+        params = re.findall(rf"-([A-Za-z_]\w*?)({_NUMBER})(?=-|$)", rest)
+        words = {name: [parts[name]] for name in ("dtype", "mode", "values")}
+        words["layout"] = [word for pair in layouts for word in pair] or ["dense"]
+        numbers = {
+            "world_size": int(parts["ranks"]),
+            "rows": math.prod(shape[:-1]),
+            "width": shape[-1],
+            "elements": math.prod(shape),
+            "axes": len(shape),
+            **{f"axis {axis}": shape[axis] for axis in range(-len(shape), len(shape))},
+            **{f"param {name}": float(value) for name, value in params},
+        }
+        return cls(words, numbers)
+
+
+@dataclass(frozen=True)
+class When:
+    """Each trait that is named must fit one of the patterns or conditions listed for it."""
+
+    words: dict[str, list[str]] = field(default_factory=dict)
+    numbers: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any]) -> "When":
+        """From the keys as a file has them."""
+        flat = {name: value for name, value in keys.items() if not isinstance(value, dict)}
+        for group in ("axis", "param"):
+            flat |= {f"{group} {key}": value for key, value in keys.get(group, {}).items()}
+        lists = {k: list(map(str, v if isinstance(v, list) else [v])) for k, v in flat.items()}
+        words: dict[str, list[str]] = {
+            n: lists.pop(n) for n in ("dtype", "mode", "values", "layout") if n in lists
+        }
+        return cls(words, lists)
+
+    def holds(self, case_id: str) -> bool:
+        if not (self.words or self.numbers):
+            return True
+        traits = Traits.of(case_id)
+        return all(
+            any(wildcard(p).match(word) for p in patterns for word in traits.words.get(name, ()))
+            for name, patterns in self.words.items()
+        ) and all(
+            name in traits.numbers and any(condition(c)(traits.numbers[name]) for c in conditions)
+            for name, conditions in self.numbers.items()
+        )
