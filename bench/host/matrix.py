@@ -45,6 +45,11 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser()).absolute()
 
 
+def _profile_beside_the_file(option: str, info: ValidationInfo) -> str:
+    profile = re.fullmatch(r"seccomp[=:](?!unconfined$|builtin$)(.+)", option)
+    return f"seccomp={_beside_the_file(Path(profile[1]), info)}" if profile else option
+
+
 def _count_or_list(value: Any, validate: Any) -> Any:
     try:
         devices = validate(value)
@@ -73,6 +78,11 @@ Devices = Annotated[
 ]
 
 
+SecurityOption = Annotated[
+    str,
+    matching(r"[a-z][\w-]*([=:][^\0\n]+)?", "an option such as seccomp=unconfined"),
+    AfterValidator(_profile_beside_the_file),
+]
 Names = Annotated[list[Name], BeforeValidator(listed), ONE_OR_MANY]
 FilePaths = Annotated[list[FilePath], BeforeValidator(listed), ONE_OR_MANY]
 SlurmValue = Annotated[
@@ -171,15 +181,7 @@ class Settings(Section):
         ONE_OR_MANY,
     ] = []
     """Linux capabilities that the container gets besides the engine's default ones."""
-    security_options: Annotated[
-        list[
-            Annotated[
-                str, matching(r"[a-z][\w-]*([=:][^\0\n]+)?", "an option such as seccomp=unconfined")
-            ]
-        ],
-        BeforeValidator(listed),
-        ONE_OR_MANY,
-    ] = []
+    security_options: Annotated[list[SecurityOption], BeforeValidator(listed), ONE_OR_MANY] = []
     """As for `docker run --security-opt`."""
     cdi: bool = False
     """Ask for NVIDIA devices by their CDI names."""

@@ -1,6 +1,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -75,17 +76,16 @@ def _docker_run(request: Request) -> str:
     assert target
     passthrough, problem = likely_passthrough(target)
     notes = [f"# these are the usual device names, since {problem}"] if problem else []
-    try:
-        with engine(target.engine) as client:
-            base = find(client, str(target.base))
-    except InfrastructureError:
-        base = None
-    if not base:
+    tag = f"accel-bench-{target.platform}:TAG"
+    container, plugins = Container(tag, target, passthrough, mounts=request.overrides.mounts), []
+    with suppress(InfrastructureError), engine(target.engine) as client:
+        if base := find(client, str(target.base)):
+            container = replace(container, image=image_tag(target, base["Id"]))
+            container = container.fitted_to(client) if find(client, container.image) else container
+    if container.image == tag:
         notes.append(
             f"# `bench build {request.name}` gives the tag, which depends on {target.base}"
         )
-    image = image_tag(target, base["Id"]) if base else f"accel-bench-{target.platform}:TAG"
-    container, plugins = Container(image, target, passthrough, mounts=request.overrides.mounts), []
     for path in request.job.plugins:
         container, inside = container.with_file(Path(path))
         plugins.append(inside)

@@ -54,6 +54,10 @@ def _condition(text: str) -> str:
 _one_or_more = (BeforeValidator(listed), Field(min_length=1))
 Patterns = Annotated[list[str], *_one_or_more]
 Conditions = Annotated[list[Annotated[str, AfterValidator(_condition)]], *_one_or_more]
+CasePattern = Annotated[
+    str,
+    matching(r"\w+/\w[^/\n]*/.+", "narrow: spell out op and provider, as in all_reduce/aiter/*"),
+]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -74,12 +78,7 @@ class WhenSection(Section):
 
 
 class Entry(Section):
-    case: Annotated[
-        str,
-        matching(
-            r"\w+/\w[^/\n]*/.+", "narrow: spell out op and provider, as in all_reduce/aiter/*"
-        ),
-    ]
+    case: Annotated[list[CasePattern], *_one_or_more]
     kind: Annotated[list[Annotated[str, AfterValidator(_kind)]], *_one_or_more]
     reason: Annotated[str, matching(r"(?s)\s*\S.*", "a reason or a ticket")]
     message: str = ""
@@ -94,10 +93,11 @@ class Entry(Section):
     nonfinite: bool = False
     predicted: bool = False
 
-    def known(self, file: str, shipped: bool) -> Known:
-        same = {"case", "message", "expires", "arch", "max_error", "max_wrong"}
+    def known(self, case: str, file: str, shipped: bool) -> Known:
+        same = {"message", "expires", "arch", "max_error", "max_wrong"}
         return Known(
             **self.model_dump(include={*same, "nonfinite", "predicted"}),
+            case=case,
             kinds=self.kind,
             reason=" ".join(self.reason.split()),
             when=When.of(self.when.model_dump(exclude_defaults=True)),
@@ -122,16 +122,18 @@ def _entries(path: Path, target: str) -> Iterator[Entry]:
 def load_known(paths: Iterable[Path], target: str) -> list[Known]:
     """The entries that apply to this target."""
     return [
-        entry.known(str(path.resolve()), shipped=False)
+        entry.known(case, str(path.resolve()), shipped=False)
         for path in paths
         for entry in _entries(path, target)
+        for case in entry.case
     ]
 
 
 @cache
 def load_shipped(target: str) -> list[Known]:
     return [
-        entry.known(path.name, shipped=True)
+        entry.known(case, path.name, shipped=True)
         for path in sorted(SHIPPED.glob("*.yaml"))
         for entry in _entries(path, target)
+        for case in entry.case
     ]

@@ -22,6 +22,10 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "a multiple of ": lambda size, step: size % step == 0,
     "not a multiple of ": lambda size, step: size % step != 0,
 }
+_PHRASES: dict[str, Callable[[float], bool]] = {
+    "a power of two": lambda size: math.frexp(size)[0] == 0.5,
+    "not a power of two": lambda size: math.frexp(size)[0] != 0.5,
+}
 _CLAUSE = re.compile(rf"({'|'.join(_COMPARISONS)})({_NUMBER})")
 
 
@@ -34,14 +38,19 @@ def wildcard(pattern: str) -> re.Pattern[str]:
 @cache
 def condition(text: str) -> Callable[[float], bool]:
     """A test of a number, from words such as `at least 9 and not a multiple of 8`."""
-    clauses = []
-    for words in " ".join(text.split()).split(" and "):
-        clause = _CLAUSE.fullmatch(words)
-        if not clause or ("multiple" in clause[1] and not float(clause[2])):
-            forms = ", ".join(f"'{each}N'" for each in _COMPARISONS)
-            raise ValueError(f"{text!r} is not a condition; write {forms}, or join them with 'and'")
-        clauses.append((_COMPARISONS[clause[1]], float(clause[2])))
-    return lambda number: all(compare(number, limit) for compare, limit in clauses)
+    clauses = [_clause(words) for words in " ".join(text.split()).split(" and ")]
+    return lambda number: all(clause(number) for clause in clauses)
+
+
+def _clause(words: str) -> Callable[[float], bool]:
+    if words in _PHRASES:
+        return _PHRASES[words]
+    parts = _CLAUSE.fullmatch(words)
+    if not parts or ("multiple" in parts[1] and not float(parts[2])):
+        forms = ", ".join([*(f"{each}N" for each in _COMPARISONS), *_PHRASES])
+        raise ValueError(f"{words!r} is not a condition; write one of: {forms}")
+    compare, limit = _COMPARISONS[parts[1]], float(parts[2])
+    return lambda number: compare(number, limit)
 
 
 @dataclass(frozen=True)

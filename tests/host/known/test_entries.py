@@ -130,6 +130,7 @@ def test_every_violation_must_be_described_and_no_grosser(judge, entries, violat
         ("width: not a multiple of 8", "8x5125-normal-eps1e-05", "7x768-normal-eps1e-05"),
         ("width: at least 9 and at most 16", "2x16-normal", "2x17-normal"),
         ("width: [1, a multiple of 64]", "5x128-normal", "5x96-normal"),
+        ("axis: {1: not a power of two}", "4x3x8-normal", "3x4x8-normal"),
         ("layout: sliced", "7x75-normal-dim-1-x.sliced", "7x75-large.sliced-x.padded"),
         ("layout: x.*", "7x75-normal-x.offset-again", "7x75-normal-gate.offset"),
         ("layout: dense", "7x75-large.gate-eps0.01", "7x75-normal-x.offset"),
