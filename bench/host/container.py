@@ -104,7 +104,11 @@ class Container:
 
     def _settings(self) -> Iterator[Setting]:
         target = self.target
-        yield Setting("--init", "init", True)
+        if self.engine.podman:
+            # Its init program is often not installed, and its default limit counts threads.
+            yield Setting("--pids-limit=-1", "pids_limit", -1)
+        else:
+            yield Setting("--init", "init", True)
         yield _plain("--network", "network_mode", target.network)
         if target.network != "host":
             yield _plain("--hostname", "hostname", "localhost")

@@ -89,6 +89,20 @@ def _check_nvidia(target: Target, kind: EngineKind, info: Mapping[str, Any]) -> 
             )
         if _release(kind) < (29, 2):
             raise InfrastructureError("only the toolkit's CDI part is here. Set `cdi: true`.")
+    elif kind.rootless and not _hook_leaves_cgroups_alone():
+        raise InfrastructureError(
+            "a rootless engine needs `no-cgroups = true` in the toolkit's config.toml, "
+            "or `cdi: true`."
+        )
+
+
+def _hook_leaves_cgroups_alone() -> bool:
+    own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    for folder in (own, host_root() / "etc"):
+        with suppress(OSError):
+            text = (folder / "nvidia-container-runtime/config.toml").read_text()
+            return bool(re.search(r"^\s*no-cgroups\s*=\s*true", text, re.MULTILINE))
+    return False
 
 
 def _release(kind: EngineKind) -> tuple[int, ...]:

@@ -34,6 +34,7 @@ def verdict(check, *arguments):
         (OLD_PODMAN, {}, True, ["etc/cdi/nvidia.yaml"], "Podman 5.4"),
         (DOCKER_28, {}, True, [], "CDI is off"),
         (DOCKER_28, {}, False, ["nvidia-container-runtime-hook"], "ok"),
+        (EngineKind(rootless=True), {}, False, ["nvidia-container-runtime-hook"], "no-cgroups"),
         (DOCKER_28, CDI_ON, False, ["nvidia-cdi-hook"], "Set `cdi: true`"),
         (DOCKER_29, CDI_ON, False, ["nvidia-cdi-hook"], "ok"),
         (DOCKER_29, CDI_ON, False, [], "Install the NVIDIA Container Toolkit"),
