@@ -74,25 +74,30 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _is_half_written(path: Path) -> bool:
-    """A compiler writes these in place, and the libraries take any that exists for finished."""
-    if path.suffix not in (".so", ".o", ".gch"):
+    """Compilers write in place, and the libraries take any file that exists for finished."""
+    if path.suffix in (".py", ".json", ".cpp", ".h", ".neff"):  # Renamed, but not synced.
+        return path.stat().st_size == 0 and path.name != "__init__.py"
+    if path.suffix not in (".so", ".o", ".cubin", ".hsaco", ".gch") or path.is_symlink():
         return False
     with path.open("rb") as file:
         header = file.read(64)
-    if path.suffix == ".gch":
-        return len(header) < 64 or header.startswith(b"gpcWrite")  # GCC's mark until it is done.
-    if len(header) < 64 or not header.startswith(b"\x7fELF"):
+    # A linker writes the header last, and GCC marks a precompiled header until it is done.
+    if len(header) < 64 or not any(header) or header.startswith(b"gpcWrite"):
         return True
+    if not header.startswith(b"\x7fELF\x02\x01"):
+        return False
     table, entry_size, entries = struct.unpack_from("<Q10xHH", header, 40)
-    return bool(path.stat().st_size < table + entry_size * entries)  # The table comes last.
+    return bool(path.stat().st_size < table + entry_size * entries)
 
 
 def clear_debris(folder: Path) -> None:
     """Only while nothing compiles into this folder."""
     for path in _files(folder):
         with suppress(FileNotFoundError):
-            if _DEBRIS.fullmatch(path.name) or (not path.is_symlink() and _is_half_written(path)):
+            if _DEBRIS.fullmatch(path.name):
                 path.unlink()
+            elif _is_half_written(path):
+                shutil.rmtree(path.parent)  # With the files that would vouch for it.
 
 
 def code_key(copied: Path, mounted: Path) -> str:
@@ -117,6 +122,7 @@ def open_cache(slot: Path, key: str) -> Path:
         shutil.rmtree(slot / "old", ignore_errors=True)
         shutil.rmtree(old.rename(slot / "old"), ignore_errors=True)
     clear_debris(cache)
+    cache.mkdir(exist_ok=True)
     return cache
 
 

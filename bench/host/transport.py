@@ -84,7 +84,11 @@ class UnixTransport(Transport):
 
     def dial(self, connection: HTTPConnection) -> socket.socket:
         with socket.socket(socket.AF_UNIX) as made:
-            made.connect(self._path)
+            try:
+                made.connect(self._path)
+            except OSError as error:
+                error.filename = self._path
+                raise
             return made.dup()
 
 

@@ -21,15 +21,16 @@ COUNT = 'echo x >> "$BENCH_COMPILE_CACHE/$0"; wc -l < "$BENCH_COMPILE_CACHE/$0"'
 
 def test_locks_and_half_written_files_are_cleared_and_finished_ones_kept(tmp_path):
     program = Path(sys.executable).read_bytes()
-    kept = {"whole.so": program, "a.h.gch": b"gpch+014" * 9, "model.done": b"", "a.cpp": b"x"}
-    debris = {"cut.so": program[:-1], "empty.o": b"", "b.h.gch": b"gpcWrite" * 9}
-    debris |= dict.fromkeys(["lock", "lock_module_norm", "model.hlo_module.pb.lock"], b"")
-    folder = caches.open_cache(tmp_path, "stock") / "deep"
-    folder.mkdir()
+    kept = {"a/whole.so": program, "a/a.h.gch": b"gpch+014" * 9, "a/model.done": b""}
+    debris = {"b/cut.so": program[:-1], "b/cut.json": b"{}", "c/empty.o": b"", "d/empty.py": b""}
+    debris |= {"e/b.h.gch": b"gpcWrite" * 9, "f/linking.so": bytes(64) + program[64:]}
+    debris |= dict.fromkeys(["a/lock", "a/lock_module_norm", "a/model.hlo_module.pb.lock"], b"")
+    cache = caches.open_cache(tmp_path, "stock")
     for name, content in (kept | debris).items():
-        (folder / name).write_bytes(content)
+        (cache / name).parent.mkdir(exist_ok=True)
+        (cache / name).write_bytes(content)
     caches.open_cache(tmp_path, "stock")
-    assert {path.name for path in folder.iterdir()} == kept.keys()
+    assert {str(path.relative_to(cache)) for path in cache.glob("*/*")} == kept.keys()
 
 
 def test_an_edit_that_keeps_size_and_date_still_changes_the_key(bench):

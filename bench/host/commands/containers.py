@@ -49,6 +49,8 @@ def shell(request: Request, command: Sequence[str]) -> int:
         flags = ["--interactive", "--label", f"{OWNER_LABEL}={owner()}"]
         flags += ["--tty"] if sys.stdin.isatty() else []
         flags += ["--cap-add", "SYS_PTRACE"]  # For a debugger.
+        # With --rm, Podman 4 gives the exit code 0. The container is removed below in any case.
+        flags += ["--rm=false"] if container.engine.podman else []
         secrets = target.secret_env
         address = {"DOCKER_HOST": target.engine} if target.engine else {}
         try:

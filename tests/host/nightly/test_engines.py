@@ -116,7 +116,6 @@ def test_a_paused_container_is_no_cut_connection(reach, remote, bench, torch_ima
         assert list(output) == [(b"two\n", None)]
 
 
-@pytest.mark.rig
 def test_podman_builds_runs_and_keeps_caches(lab, podman, torch_image):
     lab.bench.env["DOCKER_HOST"] = podman
     keys = {"capabilities": "IPC_LOCK", "security_options": "seccomp=unconfined"}
