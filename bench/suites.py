@@ -106,22 +106,23 @@ def _suite_cases(job: Job, providers: Sequence[Provider], devices: int) -> list[
             if (twin := cases.setdefault(case.id, case)) is not case and twin.sample != sample:
                 params = f"{twin.sample.params} and {sample.params}"
                 raise UsageError(f"the parameters {params} give one id, {case.id}; rename one")
-    return _thin_to_smoke(list(cases.values())) if job.suite == "smoke" else list(cases.values())
+    planned = list(cases.values())
+    return _thin_to_smoke(planned, bool(job.ops)) if job.suite == "smoke" else planned
 
 
-def _thin_to_smoke(cases: list[Case]) -> list[Case]:
-    """Keep the eager cases and, for each provider, one in each other mode."""
+def _thin_to_smoke(cases: list[Case], ops_are_named: bool) -> list[Case]:
+    """Keep the eager cases and, for each provider and each named op, one in each other mode."""
 
     def preference(case: Case) -> tuple[bool, int]:
         return case.op == "group_quant", case.world_size
 
-    kept: dict[tuple[str, str], Case] = {}
+    def group(case: Case) -> tuple[str, str, str]:
+        return case.provider, case.mode, case.op if ops_are_named else ""
+
+    kept: dict[tuple[str, str, str], Case] = {}
     for case in cases:
-        key = (case.provider, case.mode)
-        kept[key] = max(kept.get(key, case), case, key=preference)
-    return [
-        case for case in cases if case.mode == "eager" or kept[case.provider, case.mode] is case
-    ]
+        kept[group(case)] = max(kept.get(group(case), case), case, key=preference)
+    return [case for case in cases if case.mode == "eager" or kept[group(case)] is case]
 
 
 def _named_cases(job: Job, providers: Sequence[Provider]) -> list[Case]:

@@ -60,6 +60,12 @@ def test_smoke_is_the_eager_cases_and_one_in_each_other_mode():
     assert sorted(i.split("/")[3] for i in smoke if "/eager/" not in i) == sorted(MODES[1:])
 
 
+def test_smoke_has_a_compiled_case_of_each_op_that_is_named():
+    ops = ["silu_and_mul", "add_rms_norm"]
+    found = ids(ops=ops, modes=["compile"], providers=["torch"])
+    assert sorted(case_id.split("/")[0] for case_id in found) == sorted(ops)
+
+
 def test_full_has_every_op_in_every_dtype_and_mode_under_ids_that_are_safe_to_paste(full):
     assert all(shlex.quote(case_id) == case_id for case_id in full)
     parts = [case_id.split("/") for case_id in full]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from bench.host.images import _follow, stack_files
@@ -50,3 +52,15 @@ def test_a_build_log_holds_no_credential_and_no_ticking_progress():
         _follow([waiting, waiting, *ticks, *failure], said.append, "cannot build")
     assert said == ["a Waiting", "Looking in https://[redacted]@index"]
     assert TOKEN not in str(error.value)
+
+
+@pytest.mark.parametrize("command", ["run", "build", "doctor"])
+def test_no_command_repeats_or_stores_a_packages_token(bench, engine, command):
+    package = f"k @ https://lab.example/k.whl?private_token={TOKEN}"
+    target = {"platform": "cpu", "base": "absent", "packages": [package]}
+    matrix = bench.write("matrix.yaml", json.dumps({"targets": {"a": target}}))
+    outcome = bench(command, "a")
+    matrix.unlink()
+    assert (outcome.code >= 2, "`packages`" in outcome.text) == (True, True), outcome.text
+    written = [path.read_text() for path in bench.folder.rglob("*") if path.is_file()]
+    assert not any(TOKEN in text for text in [outcome.text, *written])

@@ -28,7 +28,7 @@ def wait_until():
 
 
 class Lab:
-    """A matrix whose plug-in, `mine`, stalls at a late case while a target has STALL set."""
+    """A matrix whose plug-in, `mine`, stalls at a late case under STALL, until it is resumed."""
 
     SELECTION = ("--plugin", "plugin.py", "-k", "mine/float32/eager/tp1")
 
@@ -36,9 +36,12 @@ class Lab:
         self.bench, self.out = bench, bench.folder / "night"
         bench.plugin(
             """
+            import sys
+            RESUMED = any(word.startswith("--only") for word in sys.argv)
+
             @provider("all_reduce", name="mine")
             def mine(x, group):
-                if x.shape == (8,) and os.environ.get("STALL"):
+                if x.shape == (8,) and os.environ.get("STALL") and not RESUMED:
                     time.sleep(600)
                 return x + bool(os.environ.get("WRONG") and x.shape == (2, 7168))
             """

@@ -161,7 +161,6 @@ def test_results_survive_and_the_next_run_clears_only_our_containers(
     assert containers() >= bystanders
     assert containers() > bystanders or mishap == "engine restart"
 
-    lab.matrix(far={"base": torch_image, "engine": remote.address})
     resumed = lab.resume()
     assert resumed.code == 0, resumed.text
     assert lab.lines("far")[: len(before)] == before

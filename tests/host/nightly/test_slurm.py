@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -41,7 +42,6 @@ def test_a_killed_job_is_named_and_resume_completes_the_night(
     assert f"Slurm job {job} " in (lab.out / "victim/junit-float32.xml").read_text()
     others = {name: lab.lines(name) for name in ("first", "site")}
 
-    matrix({})
     resumed = lab.resume()
     assert resumed.code == 0, resumed.text
     assert lab.lines("victim")[: len(before)] == before
@@ -103,6 +103,28 @@ def test_a_rocm_step_gets_one_mask_and_no_secret_on_its_command_line(bench, monk
     assert not any(secret in line for secret in ("hunter2", "opensesame"))
     assert json.loads(seen).items() >= (env | {"ROCR_VISIBLE_DEVICES": "1"}).items()
     assert "CUDA_VISIBLE_DEVICES" not in json.loads(seen)
+
+
+@pytest.mark.parametrize("keys", [{}, {"slurm": {"srun_args": "--quiet"}}])
+def test_no_temporary_folder_outlives_kill_9(lab, wait_until, keys):
+    lab.bench.write("bin/srun", '#!/bin/sh\nshift 3; exec "$@"').chmod(0o755)
+    temporary = lab.bench.write("tmp/keep", "").parent
+    lab.bench.env |= {"TMPDIR": str(temporary), "SLURM_JOB_ID": "1"}
+    lab.bench.env["PATH"] = f"{lab.bench.folder}/bin:{os.environ['PATH']}"
+    target = {"platform": "cpu", "python": sys.executable, **keys}
+    script = f"""if True:
+        import os, pathlib
+        from bench.host.matrix import Target
+        from bench.host.places import place_of
+        shared = pathlib.Path(os.environ["TMPDIR"])
+        with place_of(Target(**{target}), print, shared=shared) as place:
+            output = place.python(["-c", "print()"])
+            next(output)
+            assert len(os.listdir(shared)) == 2
+            os.kill(os.getpid(), 9)
+    """
+    assert subprocess.run([sys.executable, "-c", script], env=lab.bench.env).returncode == -9
+    wait_until(lambda: len(list(temporary.iterdir())) == 1, 10)
 
 
 @pytest.mark.rig
