@@ -53,7 +53,7 @@ class Provider:
     libraries: Sequence[str] = ()
     """Top-level modules without which the provider is left out."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """Set before anything is imported. Each distinct `env` gets its own ranks."""
+    """Set before Python starts. Each distinct `env` gets its own ranks."""
     tcp_store: bool = False
     """The ranks meet through a TCP store instead of a file."""
     setup: Callable[[], object] | None = None
@@ -111,6 +111,15 @@ def _words(option: str, given: str | Iterable[object]) -> list[str]:
     return words
 
 
+def _variables(env: object) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise UsageError(f"`env` must be a mapping from name to text, not {type(env).__name__}")
+    for name, value in env.items():
+        if not re.fullmatch(r"[^=\0]+", str(name)) or not isinstance(value, str | int | Path):
+            raise UsageError(f"`env` must map names to text, which it does not for {name!r}")
+    return {str(name): str(value) for name, value in env.items()}
+
+
 def provider(op: str, name: str, **options: Any) -> Callable[[Function], Function]:
     """Register an implementation of `op`. The options are the fields of `Provider`."""
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
@@ -120,6 +129,8 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
         raise UsageError(unknown("provider option", key, Provider.__dataclass_fields__))
     for key in options.keys() & {*_CHOICES, "libraries"}:
         options[key] = _words(key, options[key])
+    if "env" in options:
+        options["env"] = _variables(options["env"])
 
     def register(function: Function) -> Function:
         from bench.ops import OPS
@@ -136,23 +147,56 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
     return register
 
 
-def load(plugins: Iterable[str] = (), selftest: bool = False) -> None:
+@dataclass(frozen=True)
+class _Plugin:
+    path: str
+    ops: set[str]
+    providers: set[tuple[str, str]]
+    """That it registered or replaced."""
+
+
+_PLUGINS: list[_Plugin] = []
+
+
+def load(
+    plugins: Iterable[str] = (),
+    selftest: bool = False,
+    around_each: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> None:
     """Register the built-in providers, then those of each plug-in file."""
+    from bench.ops import OPS
+
     importlib.import_module("bench.providers")
     if selftest:
         importlib.import_module("bench.selftest")
-    for index, path in enumerate(dict.fromkeys(Path(name).resolve() for name in plugins)):
-        _load_plugin(path, f"bench_plugin_{index}")
+    for path in dict.fromkeys([Path(name).resolve() for name in plugins]):
+        ops, providers = set(OPS), dict(PROVIDERS)
+        with around_each():
+            _import_plugin(path, f"bench_plugin_{len(_PLUGINS)}")
+        changed = {key for key, each in PROVIDERS.items() if each is not providers.get(key)}
+        if not changed and OPS.keys() == ops:
+            raise UsageError(f"plug-in {path.name} registers no provider; use @bench.provider(...)")
+        _PLUGINS.append(_Plugin(str(path), OPS.keys() - ops, changed))
 
 
-def _load_plugin(path: Path, module_name: str) -> None:
-    from bench.ops import OPS
+def plugins_for(op: str, name: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A provider's own plug-ins, and the others without whose ops those cannot be loaded."""
+    own: list[str] = []
+    others: list[str] = []
+    needed: set[str] = set()
+    for plugin in reversed(_PLUGINS):
+        is_own = (op, name) in plugin.providers
+        if is_own or plugin.ops & needed:
+            (own if is_own else others).insert(0, plugin.path)
+            needed |= {its_op for its_op, _ in plugin.providers}
+    return tuple(own), tuple(others)
 
+
+def _import_plugin(path: Path, module_name: str) -> None:
     loader = importlib.machinery.SourceFileLoader(module_name, str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, loader))
     module.__file__ = str(path)
     sys.modules[module_name] = module
-    known = len(PROVIDERS) + len(OPS)
     try:
         # Cached bytecode would hide an edit of equal length made within the same second.
         exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
@@ -161,5 +205,3 @@ def _load_plugin(path: Path, module_name: str) -> None:
         line = frames[-1].lineno if frames else getattr(error, "lineno", None)
         cause = error if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
         raise UsageError(f"plug-in {path.name}{f':{line}' if line else ''}: {cause}") from error
-    if len(PROVIDERS) + len(OPS) == known:
-        raise UsageError(f"plug-in {path.name} registers no provider; use @bench.provider(...)")

@@ -101,6 +101,12 @@ def bench(tmp_path):
     return Bench(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def shared_bench(tmp_path_factory):
+    """For a run that the tests of a module share."""
+    return Bench(tmp_path_factory.mktemp("shared"))
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

@@ -8,6 +8,7 @@ class Phase(StrEnum):
     NEXT_CALLS = "next calls"
     """A long sequence of calls is getting on."""
     START_UP = "start-up"
+    SETUP = "setup"
     FIRST_CALL = "first call"
     COMPILATION = "compilation"
     LARGE_INPUT = "large input"

@@ -104,6 +104,9 @@ class Platform(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device, and raise any error that it holds."""
 
+    def clear_launch_error(self) -> None:  # noqa: B027
+        """After a call has raised, so that the next case's first kernel is not blamed for it."""
+
     def cpu_fallbacks(self) -> list[str]:
         """The ops that the backend ran on the CPU in silence, since this was last asked."""
         return []
@@ -118,6 +121,12 @@ class Platform(ABC):
 
     def release_memory(self) -> None:  # noqa: B027
         """Give cached blocks back, for other ranks to use."""
+
+    def clear_stale_locks(self) -> None:  # noqa: B027
+        """Remove what ranks that were killed in a case left in our own compile caches.
+
+        This runs in the lane, which has no device, while other lanes may be compiling.
+        """
 
     def stall(self) -> None:
         """Make this rank late for its next call."""

@@ -1,6 +1,7 @@
 import os
 import platform
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 
@@ -8,6 +9,14 @@ from bench.model.stack import Hardware
 from bench.platforms.base import Platform, Seat
 
 MEMORY_PER_LANE = 4 << 30
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+"""A container's own, under either version of cgroups."""
+
+
+def _memory() -> int:
+    limits = [path.read_text().strip() for path in map(Path, _MEMORY_LIMITS) if path.exists()]
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 class Cpu(Platform):
@@ -20,7 +29,7 @@ class Cpu(Platform):
             name=f"CPU ({torch.backends.cpu.get_cpu_capability()})",
             arch=platform.machine(),
             devices=len(os.sched_getaffinity(0)),
-            memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            memory_bytes=_memory(),
             # The bfloat16 dot-product instructions of x86 and Arm read subnormals as zero.
             departures={"matmul_flushes": ("bfloat16",)},
         )

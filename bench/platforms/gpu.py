@@ -57,6 +57,11 @@ class Gpu(Platform):
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
+    def clear_launch_error(self) -> None:
+        # A failed launch leaves an error that `synchronize` passes over, and the next launch takes.
+        with suppress(RuntimeError):
+            torch.ones(1, device=self.device)
+
     def seconds(self, work: Callable[[], object]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         self.stall()  # The launch then happens while the device is busy, outside the interval.

@@ -14,11 +14,11 @@ from bench.runner.entry import main
 from bench.runner.events import Events
 
 
-def run(events: Events) -> Exit:
+def run(events: Events, folder: Path) -> Exit:
     from bench.repro.investigation import investigate
 
     order = Order(**json.loads(Path(sys.argv[1]).read_bytes()))
-    investigate(Job.parse(sys.argv[2:]), order, events)
+    investigate(Job.parse(sys.argv[2:]), order, events, folder)
     events.send(Finished())
     return Exit.GREEN
 

@@ -1,10 +1,8 @@
 """Runs a few cases in order on the same ranks, and says how the last one ended."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from bench import platforms, registry
@@ -12,13 +10,17 @@ from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
 from bench.model.results import Kind, Result
+from bench.probes.payloads import draw_payload
 from bench.registry import PROVIDERS
 from bench.runner.batches import Crew
-from bench.runner.lane import DEFAULT_TIMEOUT
+from bench.runner.deadlines import Allowance
+from bench.runner.hangs import allowance
+from bench.runner.launcher import AnyRanks, Launcher
 from bench.runner.rank import Draw
-from bench.runner.ranks import Ranks, Site
+from bench.runner.ranks import Site
 from bench.runner.scout import Scout
-from bench.runner.verdicts import Verdict, merge, to_result
+from bench.runner.state import ProcessState
+from bench.runner.verdicts import Verdict, to_result
 
 Run = tuple[Case, int]
 """A case and its seed."""
@@ -39,7 +41,7 @@ def signature(kind: Kind, message: str) -> str:
 def _load(plugins: Sequence[str]) -> platforms.Hardware:
     platform = platforms.current()
     platform.hardware = platform.inspect()
-    registry.load(plugins)
+    registry.load(plugins, around_each=ProcessState().forgetting)
     return platform.hardware
 
 
@@ -53,10 +55,20 @@ def _obstacle_and_crew(case: Case) -> tuple[str | None, Crew, bool]:
     return obstacle, Crew.of(case.op, case.provider, case.world_size), bool(provider.libraries)
 
 
+def _with_plugins_of(crew: Crew, runs: Sequence[Run]) -> list[Run]:
+    """The runs whose providers these ranks know."""
+    return [
+        run
+        for run in runs
+        if registry.plugins_for(run[0].op, run[0].provider)[0] in ((), crew.plugins)
+    ]
+
+
 class Attempts:
     def __init__(self, site: Site, scout: Scout) -> None:
         self.site, self.scout = site, scout
-        self._ranks: Ranks | None = None
+        self._launcher = Launcher()
+        self._ranks: AnyRanks | None = None
 
     def starts_slowly(self, case: Case) -> bool:
         return self.site.platform.name != "cpu" or self.scout.ask(_obstacle_and_crew, case)[2]
@@ -68,39 +80,37 @@ class Attempts:
         if obstacle:
             return to_result(case, seed, Verdict("skipped", Kind.PLATFORM, obstacle))
         if fresh or not self._ranks or self._ranks.crew != crew:
-            self.close()
-            self._ranks = Ranks(self.site, crew)
-            started = merge(case, self._ranks.wait_until_ready())
+            self._dismiss()
+            self._ranks = self._launcher.start(self.site, crew)
+            started = self._ranks.wait_until_ready(case)
             if started.status != "passed":
                 raise InfrastructureError(f"the ranks did not start: {started.message}")
-        timeout = hang_seconds or self.site.job.timeout
-        for each, its_seed in runs:
-            verdicts = self._ranks.run(
-                each,
-                its_seed,
-                timeout or DEFAULT_TIMEOUT,
-                not hang_seconds,
-                restarts_clock=not timeout,
+        usual = allowance(self.site.job.timeout)
+        for each, its_seed in self.scout.ask(_with_plugins_of, crew, runs):
+            verdict = self._ranks.run(
+                each, its_seed, Allowance(hang_seconds, hang_seconds) if hang_seconds else usual
             )
-            verdict = merge(each, verdicts)
             if not verdict.healthy:
-                self.close()
+                self._dismiss()
+                self.site.platform.clear_stale_locks()
                 return to_result(each, its_seed, verdict)
         return to_result(case, seed, verdict)
 
-    def close(self) -> None:
+    def _dismiss(self) -> None:
         ranks, self._ranks = self._ranks, None
         if ranks:
             ranks.close()
 
+    def close(self) -> None:
+        self._dismiss()
+        self._launcher.close()
+
 
 @contextmanager
-def attempts(job: Job, draw: Draw | None = None) -> Iterator[Attempts]:
+def attempts(job: Job, folder: Path, draw: Draw = draw_payload) -> Iterator[Attempts]:
     registry.load()
-    with tempfile.TemporaryDirectory(prefix="accel-bench-") as scratch:
-        site = Site(job, platforms.named(job.platform), Path(scratch))
-        site = replace(site, draw=draw) if draw else site
-        with closing(Scout(job, site.platform, site.folder)) as scout:
-            site.platform.hardware = scout.ask(_load, job.plugins)
-            with closing(Attempts(site, scout)) as session:
-                yield session
+    site = Site(job, platforms.named(job.platform), folder, draw)
+    with closing(Scout(job, site.platform, folder)) as scout:
+        site.platform.hardware = scout.ask(_load, job.plugins)
+        with closing(Attempts(site, scout)) as session:
+            yield session

@@ -22,7 +22,6 @@ from bench.probes.payloads import draw_payload, shape_on_rank
 from bench.registry import PROVIDERS
 from bench.repro import tensors
 from bench.runner.oracle import Payload, expect
-from bench.runner.rank import Draw
 
 STACK_PACKAGES = Path("/opt/accel-bench-stack/requirements.txt")
 
@@ -31,16 +30,12 @@ def input_key(case: Case, sample: Sample, stream: str) -> str:
     return f"{case.op}/{case.dtype}/{sample.name}/{stream}"
 
 
-def noting(folder: Path) -> Draw:
+def draw_and_note(folder: Path, case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
     """Draws as usual, and leaves a note of each input that a rank asked for."""
-
-    def draw(case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
-        note = hashlib.sha256(f"{case.id}/{input_key(case, sample, stream)}".encode()).hexdigest()
-        with suppress(FileExistsError), (folder / note).open("xb") as file:
-            pickle.dump((case, sample, stream), file)
-        return draw_payload(case, sample, stream)
-
-    return draw
+    note = hashlib.sha256(f"{case.id}/{input_key(case, sample, stream)}".encode()).hexdigest()
+    with suppress(FileExistsError), (folder / note).open("xb") as file:
+        pickle.dump((case, sample, stream), file)
+    return draw_payload(case, sample, stream)
 
 
 def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, bytes]:

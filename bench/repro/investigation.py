@@ -5,9 +5,10 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-from bench.model.cases import Case
+from bench.model.cases import Case, format_1_id
 from bench.model.events import (
     BundleFile,
     Confirmed,
@@ -31,7 +32,7 @@ CHUNK_BYTES = 1 << 19
 
 def _look_up(job: Job) -> dict[str, Case]:
     plan = make_plan(job, current().hardware.devices, lambda _: None)
-    return {case.id: case for case in plan.cases}
+    return {name: case for case in plan.cases for name in (format_1_id(case.id), case.id)}
 
 
 class Suspect:
@@ -57,8 +58,8 @@ class Suspect:
         return outcomes.count(True), outcomes.count(False)
 
 
-def investigate(job: Job, order: Order, events: Events) -> None:
-    with attempts(job) as session:
+def investigate(job: Job, order: Order, events: Events, folder: Path) -> None:
+    with attempts(job, folder) as session:
         cases = session.scout.ask(_look_up, replace(job, cases=[name for name, _ in order.runs]))
         *earlier, last = [(cases[name], seed) for name, seed in order.runs]
         suspect = Suspect(session, order, last[0])
@@ -115,7 +116,7 @@ def _shrink_and_export(
     tries = max(min(rate[1], 3 if suspect.slow else 10), patience)
     for version in reversed(shrinker.trail):
         notes = Path(tempfile.mkdtemp(dir=session.site.folder))
-        session.site = replace(session.site, draw=export.noting(notes))
+        session.site = replace(session.site, draw=partial(export.draw_and_note, notes))
         if failed := suspect.count(version, tries)[0]:
             runs, rate, original = version, (failed, tries), suspect.last_red
             break

@@ -1,6 +1,7 @@
 """What a bundle's repro.py runs: the stored calls, on the stored inputs."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from bench.model.job import Job
 from bench.repro import tensors
 from bench.repro.attempts import Run, attempts
 from bench.repro.export import input_key
+from bench.runner.process_tree import run_guarded
+from bench.runner.rank import Draw
 
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
 
@@ -19,21 +22,28 @@ def _run(sample: Mapping[str, Any], seed: int, **axes: Any) -> Run:
     return Case(**axes, sample=Sample(**{**sample, "shape": tuple(sample["shape"])})), seed
 
 
-def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **job: Any) -> int:
-    stored = (folder / "inputs.safetensors").read_bytes()
-
-    def draw(case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
-        key = input_key(case, sample, stream)
-        if not inputs:
-            for name, tensor in tensors.load(stored).items():
-                call, _, argument = name.rpartition("/")
-                inputs.setdefault(call, {})[argument] = tensor
-        return inputs[key]
-
+@cache
+def _stored_inputs(file: Path) -> dict[str, dict[str, torch.Tensor]]:
     inputs: dict[str, dict[str, torch.Tensor]] = {}
-    runs = [_run(**case) for case in cases]
-    plugins = [str(folder / name) for name in job.pop("plugins")]
-    with attempts(Job(plugins=plugins, **job), draw) as session:
+    for name, tensor in tensors.load(file.read_bytes()).items():
+        call, _, argument = name.rpartition("/")
+        inputs.setdefault(call, {})[argument] = tensor
+    return inputs
+
+
+def _draw(file: Path, case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
+    return _stored_inputs(file)[input_key(case, sample, stream)]
+
+
+def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **settings: Any) -> int:
+    job = Job(plugins=[str(folder / name) for name in settings.pop("plugins")], **settings)
+    draw, runs = partial(_draw, folder / "inputs.safetensors"), [_run(**case) for case in cases]
+    code = run_guarded(partial(_replay, job, draw, runs, tries), COULD_NOT_RUN)
+    return code if code in (FIXED, PRESENT) else COULD_NOT_RUN
+
+
+def _replay(job: Job, draw: Draw, runs: Sequence[Run], tries: int, scratch: Path) -> int:
+    with attempts(job, scratch, draw) as session:
         for number in range(tries):
             result = session.run(runs, fresh=number == 0 or not session.starts_slowly(runs[-1][0]))
             if result.status != "passed":
@@ -44,5 +54,5 @@ def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **job: 
     if result.red:
         print(f"FAILED {result.id} ({result.kind})\n{result.message}")
         return PRESENT
-    print(f"passed {result.id}" + f", {tries} times" * (tries > 1))
+    print(f"passed {result.id}, {tries} times" if tries > 1 else f"passed {result.id}")
     return FIXED

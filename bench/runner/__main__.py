@@ -1,6 +1,7 @@
 """`python3 -m bench.runner`: run a job here, and print what happens."""
 
 import sys
+from pathlib import Path
 
 from bench.model.errors import Exit
 from bench.model.job import Job
@@ -8,10 +9,10 @@ from bench.runner.entry import main
 from bench.runner.events import Events
 
 
-def run(events: Events) -> Exit:
+def run(events: Events, folder: Path) -> Exit:
     from bench.runner.supervisor import supervise
 
-    return supervise(Job.parse(sys.argv[1:]), events)
+    return supervise(Job.parse(sys.argv[1:]), events, folder)
 
 
 main(run)

@@ -9,7 +9,7 @@ from bench.model.cases import COMPILED_MODES, Case
 from bench.model.job import Job
 from bench.ops import OPS
 from bench.probes.coverage import is_past_int32
-from bench.registry import PROVIDERS
+from bench.registry import PROVIDERS, plugins_for
 
 _BATCH_SIZES = {"likely red": 1000, "compiled": 2, "plain": 200, "huge": 200}
 
@@ -21,11 +21,19 @@ class Crew:
     world_size: int
     env: tuple[tuple[str, str], ...] = ()
     tcp_store: bool = False
+    plugins: tuple[str, ...] = ()
+    """The provider's own. No other is imported, so none can change the ranks' state."""
+    op_plugins: tuple[str, ...] = ()
+    """But for those that define the ops which these name."""
+    provider: str = ""
+    """Of a plug-in. It has its ranks to itself, since not all state can be watched."""
 
     @classmethod
     def of(cls, op: str, name: str, world_size: int) -> "Crew":
         provider = PROVIDERS[op, name]
-        return cls(world_size, tuple(sorted(provider.env.items())), provider.tcp_store)
+        env = tuple(sorted(provider.env.items()))
+        own, others = plugins_for(op, name)
+        return cls(world_size, env, provider.tcp_store, own, others, name if own else "")
 
 
 @dataclass(frozen=True)

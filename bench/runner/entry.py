@@ -4,14 +4,14 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from bench.model.errors import BenchError, Exit, InfrastructureError
-from bench.model.events import (
-    Problem,
-)
+from bench.model.events import Problem
 from bench.runner.events import Events
-from bench.runner.processes import keep_freed_memory, on_parent_death
+from bench.runner.process_tree import on_parent_death, run_guarded
+from bench.runner.processes import keep_freed_memory
 from bench.signals import interrupt_once
 
 DEFAULT_ENVIRONMENT = {
@@ -41,15 +41,17 @@ def become_fork_server() -> None:
     keep_freed_memory()
 
 
-def main(work: Callable[[Events], Exit]) -> NoReturn:
+def main(work: Callable[[Events, Path], Exit]) -> NoReturn:
+    """`work` also gets a scratch folder."""
+
+    def run(folder: Path) -> Exit:
+        events = Events(as_json="--events" in sys.argv)
+        try:
+            become_fork_server()
+            return work(events, folder)
+        except BenchError as error:
+            events.send(Problem(str(error), error.exit_code))
+            return error.exit_code
+
     on_parent_death(signal.SIGTERM)
-    events = Events(as_json="--events" in sys.argv)
-    try:
-        become_fork_server()
-        code = work(events)
-    except BenchError as error:
-        events.send(Problem(str(error), error.exit_code))
-        code = error.exit_code
-    except KeyboardInterrupt:
-        code = Exit.INTERRUPTED
-    os._exit(code)  # Unloading torch takes longer than a short run.
+    os._exit(run_guarded(run))

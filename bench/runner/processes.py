@@ -1,23 +1,28 @@
-"""Child processes that never outlive their parent."""
+"""A child process that may load a plug-in or open a device, and what it prints."""
 
 import ctypes
 import faulthandler
+import io
 import multiprocessing
 import os
 import signal
+import sys
 import time
+import traceback
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import NoReturn
 
-_PR_SET_PDEATHSIG = 1
+from bench.privacy import redact
+from bench.runner.process_tree import adopt_orphans, descendants, kill, on_parent_death
+
+__all__ = ["FORK", "Output", "Worker", "close_all", "keep_freed_memory", "on_parent_death"]
+
 _LIBC = ctypes.CDLL(None)
+_UNBUFFERED = 2
 FORK = multiprocessing.get_context("fork")
-
-
-def on_parent_death(signal_number: int) -> None:
-    _LIBC.prctl(_PR_SET_PDEATHSIG, int(signal_number))
+MOST_OUTPUT = 16_000
 
 
 def keep_freed_memory() -> None:
@@ -28,71 +33,100 @@ def keep_freed_memory() -> None:
         _LIBC.mallopt(trim_threshold, 256 << 20)
 
 
+class Output(io.TextIOWrapper):
+    """Unbuffered, so that a line is not lost with the process that printed it."""
+
+    def __init__(self, descriptor: int) -> None:
+        raw = io.FileIO(descriptor, "w", closefd=False)
+        super().__init__(raw, "utf-8", "backslashreplace", write_through=True)
+
+
 class Worker:
-    """A child that may load a plug-in or open a device. It leads its own session."""
+    """It leads its own session, and never outlives its parent."""
 
     def __init__(self, log: Path, target: Callable[[], None]) -> None:
         self._log = os.open(log, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC)
-        self.process: BaseProcess = FORK.Process(target=self._main, args=(target, os.getpid()))
-        self.process.start()
-        self.pid = self.process.pid or 0
+        self.exit_code: int | None = None
+        self.peak_memory = 0
+        """In bytes, once it has ended."""
+        parent = os.getpid()
+        self.pid: int = os.fork() or self._main(target, parent)
 
-    def _main(self, target: Callable[[], None], parent: int) -> None:
+    def _main(self, target: Callable[[], None], parent: int) -> NoReturn:
+        code = 1
+        try:
+            self._detach()
+            if os.getppid() == parent:
+                target()
+            code = 0
+        except SystemExit as stop:
+            code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        except BaseException:
+            traceback.print_exc(file=Output(2))
+        finally:
+            os._exit(code)
+
+    def _detach(self) -> None:
         os.setsid()
+        adopt_orphans()
         on_parent_death(signal.SIGKILL)
-        if os.getppid() != parent:
-            return
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
         with suppress(OSError):  # When memory runs out, lose a rank and not its supervisor.
             Path("/proc/self/oom_score_adj").write_text("1000")
-        os.dup2(self._log, 1)
-        os.dup2(self._log, 2)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for name, descriptor in (("stdout", 1), ("stderr", 2)):
+            os.dup2(self._log, descriptor)
+            setattr(sys, f"__{name}__", Output(descriptor))
+            setattr(sys, name, getattr(sys, f"__{name}__"))
+        _LIBC.setvbuf(ctypes.c_void_p.in_dll(_LIBC, "stdout"), None, _UNBUFFERED, 0)
         faulthandler.enable(2)
         faulthandler.register(signal.SIGUSR1, 2)
-        target()
 
     def ask_for_stack(self) -> None:
-        with suppress(ProcessLookupError):
+        if not self.has_ended():
             os.kill(self.pid, signal.SIGUSR1)
 
-    def output(self, limit: int = 16_000) -> str:
-        size = os.fstat(self._log).st_size
-        return os.pread(self._log, limit, max(size - limit, 0)).decode(errors="replace")
+    def output(self) -> str:
+        """Its last words. More are read than kept, so that no secret is cut in two."""
+        start = max(os.fstat(self._log).st_size - 2 * MOST_OUTPUT, 0)
+        text = os.pread(self._log, 2 * MOST_OUTPUT, start).decode(errors="replace")
+        return text and redact(text)[-MOST_OUTPUT:]
 
     def forget_output(self) -> None:
         os.ftruncate(self._log, 0)
 
+    def has_ended(self, patience: float = 0) -> bool:
+        give_up = time.monotonic() + patience
+        while self.exit_code is None:
+            pid, status, usage = os.wait4(self.pid, os.WNOHANG)
+            if pid:
+                self.exit_code = os.waitstatus_to_exitcode(status)
+                self.peak_memory = usage.ru_maxrss << 10
+            elif time.monotonic() >= give_up:
+                return False
+            else:
+                time.sleep(0.001)
+        return True
+
     def ending(self) -> str:
-        self.process.join(2)
-        code = self.process.exitcode
-        if code is None:
+        self.has_ended(patience=2)
+        if (code := self.exit_code) is None:
             return "closed its connection"
         if code >= 0:
             return f"exited with code {code}"
         name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
-        return f"was killed by {name}" + (", as when memory runs out" if code == -9 else "")
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-        self.process.kill()
+        return f"was killed by {name}"
 
     def close(self) -> None:
-        """Wait for the exit, which is when a device's memory and cores come back."""
-        self.kill()
-        self.process.join(30)
-        os.close(self._log)
+        close_all([self])
 
 
-def compiler_is_running(workers: Collection[Worker]) -> bool:
-    """Whether a process that one of the workers started is using a core."""
-    sessions = {worker.pid for worker in workers}
-    for _ in range(5):
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with suppress(OSError):
-                state, _, _, session = stat.read_bytes().rpartition(b")")[2].split()[:4]
-                if state in b"RD" and int(session) in sessions - {int(stat.parent.name)}:
-                    return True
-        time.sleep(0.05)
-    return False
+def close_all(workers: Collection[Worker]) -> None:
+    """Kill them and what they started. Their exit is when a device's memory and cores come back."""
+    alive = [worker.pid for worker in workers if worker.exit_code is None]
+    groups = [-worker.pid for worker in workers]
+    kill([*(process.pid for process in descendants(alive)), *alive, *groups])
+    for worker in workers:
+        worker.has_ended(patience=30)
+        os.close(worker._log)

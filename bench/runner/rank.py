@@ -1,8 +1,7 @@
 """The inside of a rank: it serves cases until it is killed."""
 
 import gc
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,8 @@ from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
 from bench.privacy import redact
 from bench.registry import PROVIDERS, Provider
-from bench.runner import canary
+from bench.runner import canary, memory
+from bench.runner.batches import Crew
 from bench.runner.state import ProcessState
 from bench.runner.timing import time_case
 from bench.runner.trial import Trial
@@ -31,8 +31,7 @@ if TYPE_CHECKING:
 Draw = Callable[[Case, Sample, str], dict[str, torch.Tensor]]
 
 
-def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Connection]) -> None:
-    os.environ.update(env)
+def main(site: "Site", crew: Crew, seat: Seat, links: Sequence[Connection]) -> None:
     platform = site.platform
     enter(platform, seat)
 
@@ -40,8 +39,8 @@ def main(site: "Site", env: Mapping[str, str], seat: Seat, links: Sequence[Conne
         torch.set_grad_enabled(False)
         state = ProcessState(guarded=not platform.ranks_are_threads)
         if number == seat.rank:
-            with state.of_provider():
-                registry.load(site.job.plugins, site.job.selftest)
+            registry.load(crew.op_plugins, site.job.selftest, state.forgetting)
+            registry.load(crew.plugins, around_each=state.of_provider)
         Rank(platform, number, links[number - seat.rank], site.draw, state).serve()
 
     try:
@@ -68,7 +67,8 @@ class Rank:
         self._setups: dict[Callable[[], object], Verdict | None] = {}
 
     def serve(self) -> None:
-        self._supervisor.send(Verdict("passed"))
+        after_import = self.state.values()
+        self._supervisor.send(Verdict("passed", resident_bytes=memory.resident_bytes()))
         while True:
             request = self._supervisor.recv()
             # Collecting an old graph or kernel while a graph is recorded ruins the recording.
@@ -76,6 +76,8 @@ class Rank:
             verdict = self._verdict(*request)
             gc.enable()
             verdict.observed |= self.state.changes()
+            verdict.changed_state = self.state.values() != after_import
+            verdict.resident_bytes = memory.resident_bytes()
             self._supervisor.send(verdict)
 
     def _verdict(self, case: Case, seed: int, timing: bool) -> Verdict:
@@ -109,7 +111,7 @@ class Rank:
         if provider.setup not in self._setups:
             self._setups[provider.setup] = None
             try:
-                with self.phase(Phase.START_UP), self.state.of_provider():
+                with self.phase(Phase.SETUP), self.state.of_provider():
                     provider.setup()
             except Unsupported as refusal:
                 kind = Kind.PLATFORM if isinstance(refusal, Unavailable) else Kind.UNSUPPORTED

@@ -1,10 +1,10 @@
 """Keeps the process state that a provider sets apart from the one in which it is judged."""
 
 import ctypes
-import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -14,9 +14,11 @@ from typing import Any
 import torch
 from torch.utils import _python_dispatch
 
+from bench.runner.processes import Output
+
 _LIBM = ctypes.CDLL("libm.so.6")
 _DEFAULT_FLOATING_POINT = ctypes.c_void_p(-1)
-_SET_BY_COMPILERS = re.compile(rb"_TORCH\w+|(TORCHINDUCTOR|TRITON)_\w*(DIR|PATH)")
+_SET_BY_COMPILERS = re.compile(rb"_?TORCHINDUCTOR_\w+|TRITON_\w*(DIR|PATH)")
 _WRAPPED_BY_DYNAMO = ("manual_seed",)
 _AS_FOUND = object()
 
@@ -86,24 +88,32 @@ def _stack(name: str, read: Callable[[], list[Any]], pop: Any, push: Any) -> Set
     return Setting(name, read, write, [], describe)
 
 
-def open_output(descriptor: int) -> io.TextIOWrapper:
-    """Unbuffered, so that a line is not lost with the process that printed it."""
-    raw = io.FileIO(descriptor, "w", closefd=False)
-    return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
-
-
 def _stream(name: str, descriptor: int) -> Setting:
-    def read() -> tuple[object, bool]:
-        return getattr(sys, name), getattr(getattr(sys, name), "closed", False)
+    def read() -> list[Any]:
+        """Empty for a sound stream of our own."""
+        stream = getattr(sys, name)
+        return [] if type(stream) is Output and not stream.closed else [stream]
 
-    def write(value: tuple[object, bool]) -> None:
-        stream, closed = value
-        usable = closed or not getattr(stream, "closed", False)
-        setattr(sys, name, stream if usable else open_output(descriptor))
+    def write(streams: list[Any]) -> None:
+        setattr(sys, name, streams[0] if streams else Output(descriptor))
 
-    return Setting(
-        f"sys.{name}", read, write, describe=lambda v, _: "closed" if v[1] else "replaced"
-    )
+    def describe(streams: list[Any], _: object) -> str:
+        return "closed" if getattr(streams[0], "closed", False) else "replaced"
+
+    return Setting(f"sys.{name}", read, write, [], describe)
+
+
+def _strict_filters() -> list[Any]:
+    """Those for any message from any module. Libraries add narrower ones as they are imported."""
+    broad = (Warning, UserWarning, DeprecationWarning, FutureWarning, RuntimeWarning)
+    return [
+        f for f in warnings.filters if f[0] == "error" and f[2] in broad and f[1] is f[3] is None
+    ]
+
+
+def _set_strict_filters(strict: list[Any]) -> None:
+    old = _strict_filters()
+    warnings.filters = [*strict, *(each for each in warnings.filters if each not in old)]
 
 
 def _changed_variables(value: dict[bytes, bytes], known: dict[bytes, bytes]) -> str:
@@ -120,7 +130,7 @@ class _Patches:
             name: value
             for base in reversed(getattr(owner, "__mro__", [owner]))
             for name, value in vars(base).items()
-            if callable(value) and name not in _WRAPPED_BY_DYNAMO
+            if callable(value) and not isinstance(value, type) and name not in _WRAPPED_BY_DYNAMO
         }
         self.setting = Setting(
             f"functions of {name}", self._read, self._write, {}, lambda v, _: ", ".join(sorted(v))
@@ -206,6 +216,13 @@ def _settings() -> list[Setting]:
             _python_dispatch._pop_mode,
             _python_dispatch._push_mode,
         ),
+        Setting(
+            "warnings as errors",
+            _strict_filters,
+            _set_strict_filters,
+            describe=lambda *_: "changed",
+        ),
+        Setting("oneDNN", core._get_mkldnn_enabled, core._set_mkldnn_enabled),
         _stream("stdout", 1),
         _stream("stderr", 2),
         Setting("standard output", lambda: _place("/proc/self/fd/1"), describe=lambda *_: "moved"),
@@ -270,6 +287,11 @@ class ProcessState:
             self._restore_known()
             self._providers = providers
 
+    def settle(self) -> None:
+        """Undo what a provider's threads have changed since its last call."""
+        with self.of_provider():
+            pass
+
     def _restore_known(self) -> None:
         self._providers = []
         for setting, known in self._known:
@@ -282,3 +304,7 @@ class ProcessState:
         """How the provider's state differs from the known one, for a result's `observed`."""
         words = {s.name: s.describe(value, known) for s, value, known in self._providers}
         return {f"state: {name}": text for name, text in words.items() if text}
+
+    def values(self) -> dict[str, object]:
+        """The provider's own, to be compared with those of another moment."""
+        return {s.name: value for s, value, known in self._providers if s.describe(value, known)}

@@ -11,10 +11,7 @@ from pathlib import Path
 from bench import platforms, registry
 from bench.model.cases import COMPILED_MODES
 from bench.model.errors import Exit, InfrastructureError
-from bench.model.events import (
-    Finished,
-    Planned,
-)
+from bench.model.events import Finished, Planned
 from bench.model.job import Job
 from bench.model.results import Kind
 from bench.runner import environment
@@ -26,37 +23,35 @@ from bench.runner.ranks import Site
 from bench.runner.scout import Scout
 from bench.runner.survey import survey
 from bench.runner.verdicts import Verdict, to_result
-from bench.scratch import scratch_folder
 
 
-def supervise(job: Job, events: Events) -> Exit:
+def supervise(job: Job, events: Events, scratch: Path) -> Exit:
     registry.load()
     platform = platforms.named(job.platform)
-    with scratch_folder() as scratch:
-        with closing(Scout(job, platform, scratch)) as scout:
-            found = scout.ask(survey, job)
-        plan, platform.hardware = found.plan, found.hardware
-        ids = [case.id for case in plan.cases]
-        events.send(Planned(ids, plan.left_out, plan.required, found.hardware))
-        if job.plan_only:
-            events.send(Finished())
-            return Exit.GREEN
-        events.send(environment.describe())
-        for case, reason in found.skips:
-            for seed in job.seeds:
-                skipped = to_result(case, seed, Verdict("skipped", Kind.PLATFORM, reason))
-                events.send(skipped)
-        if platform.name == "cpu" and any(case.mode in COMPILED_MODES for case in plan.cases):
-            # Saves each rank two seconds. Elsewhere the import may open the driver.
-            importlib.import_module("torch._inductor.compile_fx")
-        gc.freeze()
-        site = Site(job, platform, scratch)
-        timed = any(case.sample.sequence == "timed" for case in plan.cases)
-        lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
-        code = max(
-            _run_lanes(site, events, [b for b in found.batches if not b.fills_memory], lanes),
-            _run_lanes(site, events, [b for b in found.batches if b.fills_memory], 1),
-        )
+    with closing(Scout(job, platform, scratch)) as scout:
+        found = scout.ask(survey, job)
+    plan, platform.hardware = found.plan, found.hardware
+    ids = [case.id for case in plan.cases]
+    events.send(Planned(ids, plan.left_out, plan.required, found.hardware))
+    if job.plan_only:
+        events.send(Finished())
+        return Exit.GREEN
+    events.send(environment.describe())
+    for case, reason in found.skips:
+        for seed in job.seeds:
+            skipped = to_result(case, seed, Verdict("skipped", Kind.PLATFORM, reason))
+            events.send(skipped)
+    if platform.name == "cpu" and any(case.mode in COMPILED_MODES for case in plan.cases):
+        # Saves each rank two seconds. Elsewhere the import may open the driver.
+        importlib.import_module("torch._inductor.compile_fx")
+    gc.freeze()
+    site = Site(job, platform, scratch)
+    timed = any(case.sample.sequence == "timed" for case in plan.cases)
+    lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
+    code = max(
+        _run_lanes(site, events, [b for b in found.batches if not b.fills_memory], lanes),
+        _run_lanes(site, events, [b for b in found.batches if b.fills_memory], 1),
+    )
     events.send(Finished())
     return code
 

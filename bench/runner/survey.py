@@ -14,6 +14,7 @@ from bench.platforms import Hardware, Platform, current
 from bench.probes.coverage import is_past_int32
 from bench.registry import PROVIDERS, Provider
 from bench.runner.batches import Batch, make_batches
+from bench.runner.state import ProcessState
 from bench.suites import Plan, make_plan, promised_devices
 
 PAST_INT32_BYTES = 60 << 30
@@ -41,7 +42,7 @@ def survey(job: Job) -> Survey:
     else:
         hardware = platform.inspect()
     platform.hardware = hardware
-    registry.load(job.plugins, job.selftest)
+    registry.load(job.plugins, job.selftest, ProcessState().forgetting)
     job = replace(job, platform=platform.name)
     job.share_devices &= platform.can_share_devices
     seeds = _listed_seeds(Path(job.only)) if job.only else {}

@@ -23,6 +23,7 @@ from bench.platforms import Platform
 from bench.probes.layouts import Placed
 from bench.probes.payloads import as_given, draw_payload, shape_on_rank
 from bench.registry import Provider
+from bench.runner.interference import Interference
 from bench.runner.verdicts import Verdict, raised
 
 if TYPE_CHECKING:
@@ -52,30 +53,15 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
     count = min(max(2, -(-ROTATION_BYTES // input_bytes)), MOST_INPUT_SETS)
     sets = [first, *([tensor.clone() for tensor in first] for _ in range(count - 1))]
     group = rank.group(case) if op.distributed else None
-    function = bind(provider, case, first, group)
-    call = modes.Call(
-        provider, platform, function, sets.__getitem__, [0], rank.phase, Witness(None)
-    )
-    launch = modes.BY_NAME[case.mode](call).warmed()
-    moved = input_bytes + sum(output.nbytes for output in tree_leaves(launch(*first)))
-
-    def rotate() -> list[Any]:
-        return [launch(*tensors) for tensors in sets]  # Kept, so that the outputs rotate too.
-
-    speed = {}
-    work: Callable[[], object] = rotate
-    if platform.has_graphs:
-        speed["call_overhead_us"] = _enqueue_seconds(platform, launch, sets) * 1e6
-        if "graph" in provider.modes or case.mode == "compile":
-            graph = torch.cuda.CUDAGraph()
-            with (
-                provider.capture() as stream,
-                torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
-            ):
-                rotate()
-            work = graph.replay
-    low, seconds, high = (each / count for each in _quartiles(platform, work))
-    speed |= {"us": seconds * 1e6, "spread": (high - low) / seconds}
+    with rank.state.of_provider():
+        function = bind(provider, case, first, group)
+        call = modes.Call(
+            provider, platform, function, sets.__getitem__, [0], rank.phase, Witness(None)
+        )
+        launch = modes.BY_NAME[case.mode](call).warmed()
+        moved = input_bytes + sum(output.nbytes for output in tree_leaves(launch(*first)))
+        speed = _time_calls(platform, case, provider, launch, sets)
+    seconds = speed["us"] / 1e6
 
     dtype = first[0].dtype
     if flops := op.flops(case.sample, case.group_size):
@@ -93,11 +79,38 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
     return {key: float(f"{value:.4g}") for key, value in speed.items()}
 
 
+def _time_calls(
+    platform: Platform,
+    case: Case,
+    provider: Provider,
+    launch: Callable[..., Any],
+    sets: list[list[torch.Tensor]],
+) -> dict[str, float]:
+    def rotate() -> list[Any]:
+        return [launch(*tensors) for tensors in sets]  # Kept, so that the outputs rotate too.
+
+    speed = {}
+    work: Callable[[], object] = rotate
+    if platform.has_graphs:
+        speed["call_overhead_us"] = _enqueue_seconds(platform, launch, sets) * 1e6
+        if "graph" in provider.modes or case.mode == "compile":
+            graph = torch.cuda.CUDAGraph()
+            with (
+                provider.capture() as stream,
+                torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+            ):
+                rotate()
+            work = graph.replay
+    interference = Interference()
+    low, seconds, high = (each / len(sets) for each in _quartiles(platform, work))
+    if work is rotate:  # A replay does not wait for the host.
+        speed["interference"] = interference.share()
+    return speed | {"us": seconds * 1e6, "spread": (high - low) / seconds}
+
+
 def _inputs(rank: Rank, case: Case, provider: Provider) -> list[torch.Tensor]:
     tensors, device = [], rank.platform.device
-    departures = Departures.of(
-        provider.departures_on(rank.platform.hardware.departures, case.dtype)
-    )
+    departures = Departures(**rank.departures(provider, case.dtype))
     everyone = draw_payload(case, case.sample, "timing")
     for name, argument in OPS[case.op].arguments(case.sample).items():
         own = as_given(everyone[name][rank.number % case.group_size], departures)

@@ -110,6 +110,7 @@ class Trial:
             try:
                 self._take(number, step, payload)
             except (Unsupported, ContractError):
+                self._platform.clear_launch_error()
                 if self._armed:
                     self._check_arguments(step.extra_rows, payload)
                 raise
@@ -125,12 +126,15 @@ class Trial:
         if self._case.sample.tiled:
             self._platform.synchronize()
             self._rank.begin(Phase.JUDGING)
+        self._rank.state.settle()
         verdict = Judge(*setting).judge(self._records)
         if verdict.violations:
             self._rank.begin(Phase.JUDGING)
         changes = explaining_departures(*setting, self._records, verdict)
         verdict.observed |= self._observed | self._witness.observed()
-        verdict.violations[:0] = worst_of_each(self._violations + self._witness.violations)
+        # A library need not launch a kernel for an empty output.
+        fallbacks = [] if self._records and not verdict.elements else self._witness.violations
+        verdict.violations[:0] = worst_of_each(self._violations + fallbacks)
         if verdict.violations:
             verdict.kind = verdict.violations[0].kind
             verdict.status = "error" if verdict.kind == Kind.CPU_FALLBACK else "failed"
@@ -147,6 +151,7 @@ class Trial:
         # A half-built graph may be left behind.
         graphs = self._case.mode in ("graph", "reduce-overhead")
         try:
+            self._platform.clear_launch_error()
             self._platform.synchronize()
             earlier = self._judge()
             earlier.healthy = not (graphs or self._platform.compiles_every_call)

@@ -14,8 +14,8 @@ from bench.registry import Provider
 
 MOST_DETAIL = 16_000
 _CAUSES_FIRST = (
-    Kind.MEMORY,
     Kind.CRASH,
+    Kind.MEMORY,
     Kind.START_UP,
     Kind.LIBRARY,
     Kind.COMPILER,
@@ -24,6 +24,13 @@ _CAUSES_FIRST = (
     Kind.HANG,
 )
 _LOST_A_PEER = re.compile(r"Connection (closed|reset)|Broken pipe|remote process exited", re.I)
+_COMPILER = r"(?:g\+\+|c\+\+|gcc|cc|clang|clang\+\+|nvcc|hipcc|ninja|neuronx-cc)(?:-\d+)?"
+_NO_COMPILER = re.compile(
+    r"No working C\+\+ compiler|InvalidCxxCompiler|Failed to find C compiler|Ninja is required"
+    r"|CUDA_HOME environment variable is not set|Could not find nvcc|Python\.h: No such file"
+    rf"|No such file or directory: '(?:[^']*/)?{_COMPILER}'|\b{_COMPILER}: (?:command )?not found"
+    rf"|'which', '(?:[^']*/)?{_COMPILER}'"
+)
 _WRONG_ANSWERS = (Kind.WRONG_VALUE, Kind.WRONG_SHAPE, Kind.WRONG_DTYPE, Kind.WRONG_DEVICE)
 
 
@@ -52,6 +59,12 @@ class Verdict:
     """This rank is stuck in a collective, so the cause may be another."""
     healthy: bool = True
     """Whether this rank can take another case."""
+    changed_state: bool = False
+    """The process is no longer in the state in which the plug-in's import left it."""
+    resident_bytes: int = 0
+    timed_out: bool = False
+    excused: float = 0.0
+    """Seconds in which the ranks were paused, or a compiler was at work."""
 
     @property
     def red(self) -> bool:
@@ -61,7 +74,19 @@ class Verdict:
 def raised(error: Exception, kind: Kind) -> Verdict:
     summary = redact(f"{type(error).__name__}: {error}".strip())[:2000]
     trace = redact("".join(traceback.format_exception(error)))[-MOST_DETAIL:]
+    if missing := _missing_compiler(error):
+        kind, summary = Kind.COMPILER, f"a compiler is missing here ({missing}): {summary}"
     return Verdict("error", kind, summary, trace, healthy=False)
+
+
+def _missing_compiler(error: BaseException | None) -> str | None:
+    for _ in range(8):
+        if error is None:
+            break
+        if found := _NO_COMPILER.search(f"{type(error).__name__}: {error}"):
+            return found[0]
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def unusable(provider: Provider, error: Exception) -> Verdict:
@@ -113,6 +138,8 @@ def merge(case: Case, verdicts: Mapping[int, Verdict]) -> Verdict:
         observed={key: value for v in everyone for key, value in v.observed.items()},
         departures=next((v.departures for v in everyone if v.departures), {}),
         speed=max((v.speed for v in everyone), key=lambda speed: speed.get("us", 0)),
+        timed_out=any(v.kind == Kind.HANG for v in everyone),
+        changed_state=any(v.changed_state for v in everyone),
         healthy=len(by_rank) == case.world_size
         and all(v.healthy for v in everyone)
         and len({(v.calls, v.status == "error", v.refused) for v in everyone}) == 1,
@@ -176,8 +203,6 @@ def _merge_red(
     if first.status == "failed" and world_size > 1:
         lines[0] += f"; only {name_ranks(list(red))}" if len(red) < world_size else "; on all ranks"
     lines += [f"rank {rank}: {v.message}" for rank, v in red.items() if v.message != first.message]
-    details = {v.detail.strip(): rank for rank, v in reversed(red.items()) if v.detail.strip()}
-    lines += [f"--- rank {rank} ---\n{text}" for text, rank in reversed(details.items())]
     violations = [
         violation
         for rank in order

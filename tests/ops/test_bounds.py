@@ -22,10 +22,10 @@ dtypes, patterns, seeds = (
 )
 
 
-def problem(op, dtype, ranks, sample, seed=0):
+def problem(op, dtype, ranks, sample, seed=0, may_flush=False):
     case = Case(op, "torch", dtype, "eager", ranks, sample)
     inputs = draw_payload(case, sample, str(seed))
-    return inputs, expect(case, Payload(sample, inputs, {}), 0, Departures())
+    return inputs, expect(case, Payload(sample, inputs, {}), 0, Departures(), may_flush)
 
 
 def accepts(expected, got):
@@ -42,9 +42,10 @@ def test_any_tree_of_rounded_adds_is_accepted(dtype, pattern, ranks, seed, rando
     assert accepts(expected, terms[0])
 
 
-@given(dtypes, st.integers(1, 8), seeds)
-def test_one_wrong_bit_in_an_exact_sum_is_rejected(dtype, ranks, seed):
-    inputs, (expected,) = problem("all_reduce", dtype, ranks, Sample((8, 64), values="exact"), seed)
+@given(dtypes, st.integers(1, 8), seeds, st.booleans())
+def test_one_wrong_bit_in_an_exact_sum_is_rejected(dtype, ranks, seed, may_flush):
+    sample = Sample((8, 64), values="exact")
+    inputs, (expected,) = problem("all_reduce", dtype, ranks, sample, seed, may_flush)
     total = inputs["x"].sum(0)
     assert accepts(expected, total)
     total.view(-1)[seed] = total.view(-1)[seed].nextafter(torch.tensor(math.inf, dtype=total.dtype))

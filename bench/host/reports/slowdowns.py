@@ -40,6 +40,12 @@ def _scatter(pairs: Sequence[Pair]) -> float:
     return 1.4826 * statistics.median(residuals) if len(residuals) >= FEWEST_IN_ALL else 0.0
 
 
+def _own_noise(pair: Pair) -> float:
+    """What the two measurements say of themselves. A busy host can only have slowed the new one."""
+    spread = sum(result.speed.get("spread", 0) for result in pair)
+    return (1 + spread) * (1 + pair[1].speed.get("interference", 0)) - 1
+
+
 def ceiling_ratio(pair: Pair) -> float:
     """New over old. The ceiling is the same work every night, so it shows what the device did."""
     old, new = (result.speed.get("ceiling") for result in pair)
@@ -49,7 +55,7 @@ def ceiling_ratio(pair: Pair) -> float:
 def slowdowns(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, float]]:
     """Each case that is slower beyond the noise, with that noise as a share of its time."""
     between_nights = max(FLOOR, math.expm1(SIGMAS * _scatter(pairs)))
-    noises = [max(between_nights, sum(r.speed.get("spread", 0) for r in pair)) for pair in pairs]
+    noises = [max(between_nights, _own_noise(pair)) for pair in pairs]
     slower = [(p, n) for p, n in zip(pairs, noises, strict=True) if _log_ratio(p) > math.log1p(n)]
     # A ceiling that moves is noise, unless it fell and took nearly every case with it.
     throttled = len(slower) >= max(FEWEST_IN_ALL, NEARLY_ALL * len(pairs))

@@ -1,0 +1,27 @@
+"""Tells a machine or container with too little memory from a kernel that takes all there is."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+from bench.model.cases import Case
+
+HEADROOM = 192 << 20
+BYTES_PER_ELEMENT = 128
+"""More than the copies, the guard bands and the fp64 oracle of one input element take."""
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def kills_so_far() -> int:
+    """How many processes Linux has killed for want of memory, under any limit."""
+    count = re.search(rb"oom_kill (\d+)", Path("/proc/vmstat").read_bytes())
+    return int(count[1]) if count else 0
+
+
+def is_greedy(case: Case, growth: int) -> bool:
+    """Whether a rank grew by more bytes during a case than its size explains."""
+    return growth > HEADROOM + BYTES_PER_ELEMENT * math.prod(case.sample.shape) * case.group_size
