@@ -106,7 +106,8 @@ class PagedAttention(Op):
         uses = live.new_zeros(len(query), blocks * block).scatter_add_(1, slots, live)
         keys, values = (cache.flatten(0, 1).transpose(0, 1) for cache in (keys, values))
         uses, terms = (t.repeat_interleave(group, 0) for t in (uses, lengths.double()[:, None]))
-        spoiled = uses @ (keys + values).sum(-1, keepdim=True).isfinite().logical_not().double()
+        # A key that is not finite spoils a whole head; such a value, only its own column.
+        spoiled = uses @ (keys.sum(-1, keepdim=True) + values).isfinite().logical_not().double()
         keys, values = keys.nan_to_num(0, 0, 0), values.nan_to_num(0, 0, 0)
         query = query.unflatten(1, (heads, group, head)).transpose(0, 1).flatten(1, 2)
         scores, errors = dot_products(query, keys.mT, problem, head + 2)

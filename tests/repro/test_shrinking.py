@@ -1,3 +1,4 @@
+import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -81,3 +82,16 @@ def test_tensors_come_back_as_they_were_stored(shape, dtype):
     loaded = tensors.load(tensors.dump(stored))
     assert loaded.keys() == stored.keys()
     assert all(torch.equal(loaded[name], stored[name]) for name in stored)
+
+
+@given(st.lists(st.integers(0, 4), max_size=3))
+def test_the_safetensors_library_reads_our_files_and_we_read_its(shape):
+    dtypes = (torch.bool, torch.float8_e4m3fn, torch.bfloat16, torch.float64, torch.int32)
+    stored = {f"call/{dtype}": (torch.rand(shape) * 3).to(dtype) for dtype in dtypes}
+    theirs = dict(safetensors.deserialize(tensors.dump(stored)))
+    ours = tensors.load(safetensors.torch.save(stored))
+    assert theirs.keys() == ours.keys() == stored.keys()
+    assert theirs == dict(safetensors.deserialize(safetensors.torch.save(stored)))
+    for name, tensor in stored.items():
+        assert ours[name].dtype == tensor.dtype
+        assert torch.equal(ours[name].double(), tensor.double())

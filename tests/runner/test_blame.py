@@ -80,7 +80,7 @@ def test_a_provider_that_always_hangs_is_given_up_on(bench):
     outcome = bench.run("--plugin", plugin, "--provider", "mine", "--suite", "full", "--timeout", 2)
     results = outcome.results()
     assert outcome.code == 1
-    assert {result["kind"] for result in results} == {"hang", "given-up"}
+    assert {result["kind"] for result in results} == {"hang", "given-up", "platform"}
     assert len(results) > 1000 and max(result["seconds"] for result in results) < 20
     assert sum(result["seconds"] for result in results) < 120
 

@@ -2,6 +2,12 @@ import re
 
 import pytest
 
+from bench.host.commands.selftest import Tally
+from bench.model.errors import InfrastructureError
+from bench.model.events import Canary, LeftOut, Planned
+from bench.model.results import Kind, Result
+from bench.model.stack import Hardware
+
 
 def scores(outcome, row):
     return tuple(map(int, re.search(rf"{row} +(\d+)/(\d+)", outcome.text).groups()))
@@ -10,8 +16,7 @@ def scores(outcome, row):
 def test_every_fault_is_caught(bench):
     outcome = bench("selftest", "--provider", "fault")
     assert outcome.code == 0, outcome.text
-    caught, total = scores(outcome, "all faults")
-    assert caught == total >= 80
+    assert scores(outcome, "all faults") == (188, 188)
     assert len(re.findall(r"^K\d+ ", outcome.text, re.M)) == 12
 
 
@@ -29,11 +34,34 @@ def test_a_miss_is_reported(bench):
     assert "power_of_two_ranks: missed" in outcome.text
 
 
+def test_an_entry_may_be_left_out_only_because_of_the_platform():
+    def result(name, status, kind=Kind.NONE, judged=0.0):
+        axes = ("op", name, "float16", "eager", 1, 0)
+        return Result("/".join(axes[:2]), *axes, status, kind=kind, message="why", judged=judged)
+
+    results = [
+        result("caught", "failed", Kind.WRONG_VALUE),
+        result("judged", "passed", judged=1.0),
+        result("needs_graphs", "skipped", Kind.PLATFORM),
+        result("refuses", "skipped", Kind.UNSUPPORTED),
+        result("only_empty", "passed"),
+    ]
+    left_out = [LeftOut("op", "foreign", "why", foreign=True), LeftOut("op", "no_library", "why")]
+    ids, tally = [*(each.id for each in results), "op/silent"], Tally()
+    for event in (Planned(ids, left_out, [], Hardware("cpu", "", "", 1)), *results):
+        tally.add(event)
+    selected = tally.planned | {("op", name) for name in ("foreign", "no_library", "unplanned")}
+    lost = {"refuses", "only_empty", "no_library", "silent"}
+    assert {name for _, name in tally.missing(selected, narrowed=True)} == lost
+    assert {name for _, name in tally.missing(selected, narrowed=False)} == {*lost, "unplanned"}
+    with pytest.raises(InfrastructureError, match="canary"):
+        tally.add(Canary(caught=False))
+
+
 @pytest.mark.rig
 def test_no_variant_is_flagged(bench):
-    flagged, total = scores(bench("selftest", "--provider", "correct"), "correct variants flagged")
-    assert flagged == 0
-    assert total >= 20
+    outcome = bench("selftest", "--provider", "correct")
+    assert (outcome.code, scores(outcome, "correct variants flagged")) == (0, (0, 53)), outcome.text
 
 
 @pytest.mark.rig
