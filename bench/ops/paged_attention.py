@@ -16,8 +16,8 @@ from bench.probes.paging import Pool
 CACHES = ("key_cache", "value_cache")
 MOST_GATHERED = 1 << 20
 """Elements of keys that a general probe may make a call read."""
-VACANT = {"key_cache": 2.0**8, "value_cache": 2.0**14}
-"""What slots past a sequence's end hold: it swamps the result if read, yet overflows nothing."""
+VACANT = {"key_cache": 2.0**4, "value_cache": 2.0**14}
+"""What slots past a sequence's end hold: read without a mask, they swamp the result."""
 
 
 def _sample(shape: Shape, group: int, block: int = 16, gain: float = 1, **more: int) -> Sample:
@@ -116,6 +116,8 @@ class PagedAttention(Op):
         if "scores" in problem.departures.rounds:  # Both before and after they are scaled.
             errors += problem.rounding(scores.abs() + errors)
             errors += problem.rounding((scores.abs() + errors) * scale) / scale
+            # A mask that is added does not hide a score which has overflowed.
+            errors.masked_fill_(errors.isinf().any(-1, keepdim=True), math.inf)
         scores = (
             scores.mul_(scale).add_(uses.clamp_min(1).log_()).masked_fill_(uses == 0, -math.inf)
         )

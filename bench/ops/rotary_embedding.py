@@ -100,7 +100,7 @@ def _rotated(x: torch.Tensor, angles: torch.Tensor, problem: Problem) -> Expecte
     for left, right in factors if problem.flushes() else ():
         slack += problem.flushed(left) * right.abs() + left.abs() * problem.flushed(right)
     turned, kept = problem.rounded(products[0] + products[1], slack), heads[..., turning:]
-    kept_bound = problem.copied(kept).bound.masked_fill_(~kept.isfinite(), math.inf)
+    kept_bound = problem.flushed(kept).masked_fill_(~kept.isfinite(), math.inf)
     return Expected(
         torch.cat([turned.value, kept], -1).flatten(-2),
         torch.cat([turned.bound, kept_bound], -1).flatten(-2),

@@ -32,13 +32,16 @@ def explaining_departures(
     if not any(violation.kind in EXPLICABLE for violation in verdict.violations):
         return []
 
+    # A departure that only leaves the wrong elements open explains nothing.
+    nonfinite = any(violation.nonfinite for violation in verdict.violations)
+    least_judged = verdict.judged if nonfinite else verdict.judged / 2
+
     def explains(change: dict[str, Any]) -> bool:
         if (changed := replace(departures, **change)) == departures:
             return False
         judge = Judge(case, rank, changed, device, brief=True)
         wrong = any(violation.kind in EXPLICABLE for violation in judge.violations(records))
-        # A departure that only leaves the output open explains nothing.
-        return not wrong and 2 * judge.verdict.judged > verdict.judged
+        return not wrong and judge.verdict.judged >= least_judged
 
     own = filter(explains, OPS[case.op].likely_departures(departures, records[0].first_seen))
     return list(own) or list(filter(explains, _general(case.dtype, departures)))

@@ -53,7 +53,7 @@ def expect(
 
 
 def judged_share(expected: Expected) -> float:
-    if expected.bound.sum().isfinite():
+    if math.isfinite(expected.bound.sum()):
         return 1.0
     return int(expected.bound.isfinite().count_nonzero()) / expected.bound.numel()
 
@@ -78,8 +78,8 @@ def _checked(entry: object, source: str) -> Expected:
         ) from None
     if entry.choices is not None and entry.choices.shape[:-1] != value.shape:
         raise UsageError(f"{source} has choices that are not its value's shape and one more axis")
-    if value.numel() and not bound.min() >= 0 and (bound < 0).any():
+    if value.numel() and not float(bound.min()) >= 0 and (bound < 0).any():
         raise UsageError(f"{source} has a negative bound, {float(bound[bound < 0][0]):.3g}")
-    if not entry.verbatim and not value.sum().isfinite():
+    if not entry.verbatim and not math.isfinite(value.sum()):
         bound = bound.masked_fill(~value.isfinite(), math.inf)
     return replace(entry, value=value, bound=bound)

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
@@ -99,7 +99,7 @@ class Rank:
 
     def departures(self, provider: Provider, dtype: str) -> dict[str, Any]:
         try:
-            with self.state.of_provider():
+            with self.state.of_provider() if callable(provider.departures) else nullcontext():
                 return provider.departures_on(self.platform.hardware.departures, dtype)
         except Exception as error:
             cause = error if isinstance(error, UsageError) else repr(error)

@@ -265,16 +265,22 @@ class ProcessState:
         ]
         self._providers: list[tuple[Setting, Any, Any]] = []
         """Each setting that differs, with the provider's value and the known one."""
+        self._entered = False
         self._restore_known()
 
     @contextmanager
     def of_provider(self) -> Iterator[None]:
+        if self._entered:
+            yield
+            return
         for setting, value, _ in reversed(self._providers):
             if setting.write:
                 setting.write(value)
+        self._entered = True
         try:
             yield
         finally:
+            self._entered = False
             self._restore_known()
 
     @contextmanager

@@ -65,6 +65,8 @@ def digest(pieces: Sequence[Piece], start: int = 0) -> int:
 
 def _canonical(values: torch.Tensor) -> torch.Tensor:
     values = values.cpu()
+    if values.itemsize > 1 and not values.sum().isnan():
+        return as_integers(values).contiguous()
     return as_integers(values).masked_fill(values.isnan(), -1).contiguous()
 
 

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -106,20 +107,27 @@ class Trial:
 
     def _make_calls(self, payloads: list[Payload]) -> None:
         self._platform.cpu_fallbacks()
-        for number, (step, payload) in enumerate(zip(self._steps, payloads, strict=True)):
-            try:
-                self._take(number, step, payload)
-            except (Unsupported, ContractError):
-                self._platform.clear_launch_error()
-                if self._armed:
-                    self._check_arguments(step.extra_rows, payload)
-                raise
+        for rushed, calls in groupby(enumerate(self._steps), lambda call: call[1].rushed):
+            # Between the calls of a burst there are only copies, and no time to lose.
+            with self._rank.state.of_provider() if rushed else nullcontext():
+                for number, step in calls:
+                    self._take_or_check(number, step, payloads[number])
         self._platform.synchronize()
         if fallbacks := self._platform.cpu_fallbacks():
             raise ContractError(Kind.CPU_FALLBACK, f"{', '.join(fallbacks)} ran on the CPU")
         if self._mode:
             with self._rank.state.of_provider():
                 self._observed |= self._mode.finish()
+
+    def _take_or_check(self, number: int, step: Step, payload: Payload) -> None:
+        """A call that refuses must leave its arguments alone too."""
+        try:
+            self._take(number, step, payload)
+        except (Unsupported, ContractError):
+            self._platform.clear_launch_error()
+            if self._armed:
+                self._check_arguments(step.extra_rows, payload)
+            raise
 
     def _judge(self) -> Verdict:
         setting = (self._case, self._place_in_group, self._departures, self._platform.device)
@@ -250,7 +258,7 @@ class Trial:
 
     def _bound_function(self, size: int) -> Callable[..., Any]:
         if self._function is None:
-            with self._rank.state.of_provider():
+            with self._rank.state.of_provider() if self._provider.factory else nullcontext():
                 self._function = bind(self._provider, self._case, self._tensors(size), self._group)
         return self._function
 
