@@ -1,8 +1,3 @@
-# Failures that are understood. docs/nightly.md describes the keys.
-known_failures:
-  - case: all_gather_matmul/torch/float16/eager/tp2/128x128x256-normal-dim0-b.transposed
-    targets: [xla-cpu]
-    kind: wrong-value
-    reason: >-
-      torch-xla 2.9.0's CPU plug-in accumulates larger float16 matmuls in float16;
-      see docs/findings.md
+# A place for a lab's own known failures; docs/known-failures.md describes the keys. A target uses
+# it with `known_failures: known-failures.yaml`. Faults in vendors' libraries ship in bench/known/.
+known_failures: []

@@ -109,4 +109,3 @@ targets:
     python: .nox/xla-cpu/bin/python
     suite: upstream
     require: [torch, xla]
-    known_failures: known-failures.yaml

@@ -38,6 +38,9 @@ def test_an_install_from_git_runs_outside_the_checkout(repository, tmp_path):
     command = install(f"git+file://{repository}", tmp_path)
     subprocess.run([*command, "run", *ONE_CASE], cwd=tmp_path, check=True)
     assert list(tmp_path.glob("runs/*/local/junit-float16.xml"))
+    installed = tmp_path.glob("env/lib/*/site-packages/bench/known/*.yaml")
+    shipped = (repository / "bench/known").iterdir()
+    assert {path.name for path in installed} == {path.name for path in shipped}
 
 
 def test_the_wheel_runs_and_builds_an_image_outside_the_checkout(repository, bench, torch_image):

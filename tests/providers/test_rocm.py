@@ -2,9 +2,14 @@
 
 import ast
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
+
+from bench import registry
 
 STANDINS = Path(__file__).parent / "standins"
 
@@ -18,17 +23,76 @@ def on_gfx942(bench):
     return run
 
 
-def test_aiter_passes_directly_and_through_vllm(on_gfx942):
-    ops = ("--op", "group_quant", "--op", "all_reduce")
-    outcome = on_gfx942("--provider", "aiter", *ops, "--mode", "eager", "--mode", "opcheck")
+@pytest.fixture
+def mi300(bench, root):
+    """AITER's part of the shipped target, with the stand-in in place of its image."""
+    shipped = yaml.safe_load((root / "matrix.yaml").read_text())["targets"]["rocm-mi300"]
+    target = {key: shipped[key] for key in ("world_sizes", "env")}
+    target |= {"platform": "cpu", "python": sys.executable, "providers": ["aiter"]}
+    bench.write("matrix.yaml", yaml.safe_dump({"targets": {"mi300": target}}))
+
+    def run(*words):
+        plugin = ("--plugin", STANDINS / "as_gfx942.py", "--mount", STANDINS / "rocm")
+        return bench.run("mi300", *plugin, *words)
+
+    return run
+
+
+def with_status(outcome, status):
+    return [r for r in outcome.results("mi300") if r["status"] == status]
+
+
+@pytest.mark.parametrize(
+    "modes", [("--mode", "eager", "--mode", "opcheck"), pytest.param((), marks=pytest.mark.rig)]
+)
+def test_the_first_smoke_run_on_an_mi300_has_no_red(mi300, modes):
+    outcome = mi300(*modes)
     assert outcome.code == 0, outcome.text
-    passed = [r for r in outcome.results() if r["status"] == "passed"]
-    assert len({(r["op"], r["provider"]) for r in passed}) == 5
-    assert all(r["observed"]["handled by"] for r in passed)
-    quantised = [r for r in outcome.results() if r["op"] == "group_quant"]
+    passed = with_status(outcome, "passed")
+    registry.load()
+    adapters = {key for key in registry.PROVIDERS if key[1].startswith("aiter")}
+    assert {(r["op"], r["provider"]) for r in passed} == adapters
+    assert all(r["observed"]["handled by"] for r in passed if r["mode"] == "eager")
+    assert {(r["op"], r["provider"]) for r in with_status(outcome, "xfailed")} == {
+        ("add_rms_norm", "aiter"),
+        ("token_quant", "aiter"),
+        ("rotary_embedding", "aiter.triton"),
+    }
+    # It is within the bound only because the truncation is declared, and for bfloat16 alone.
+    assert {str(r["departures"].get("truncates")) for r in passed} == {"None", "['bfloat16']"}
+    quantised = [r for r in passed if r["op"] == "group_quant"]
     assert {r["departures"]["fp8_max"] for r in quantised} == {240}
-    # float32 would abort the process.
-    assert {r["provider"] for r in quantised if r["dtype"] == "float32"} == {"aiter.triton"}
+
+
+@pytest.mark.rig
+def test_the_first_full_run_on_an_mi300_has_no_red(mi300):
+    outcome = mi300("--suite", "full", "--mode", "eager", "--dtype", "bfloat16")
+    assert outcome.code == 0, outcome.text
+
+
+def test_truncation_is_red_on_a_chip_that_rounds_and_flushing_never_is(bench):
+    plugin = (STANDINS / "as_gfx942.py").read_text().replace('"gfx942"', '"gfx950"')
+    norm = "add_rms_norm/aiter/{}/eager/tp1/48x384-{}"
+    outcome = bench.run(
+        *("--plugin", bench.write("as_gfx950.py", plugin), "--mount", STANDINS / "rocm"),
+        *("--case", norm.format("bfloat16", "normal-eps1e-06")),
+        *("--case", norm.format("float32", "subnormal-eps1e-06")),
+        *("--case", "block_scaled_matmul/aiter/bfloat16/eager/tp1/2049x512x16-scales-tiled-twice"),
+    )
+    assert [r["dtype"] for r in outcome.red()] == ["bfloat16"], outcome.text
+    assert "truncates" in outcome.red()[0]["message"]
+    (matmul,) = (r for r in outcome.results() if r["op"] == "block_scaled_matmul")
+    assert matmul["observed"]["handled by"] == "AITER's _blockscale_triton"
+
+
+def test_a_new_fault_in_an_op_with_a_known_one_is_red(bench):
+    shutil.copytree(STANDINS / "rocm", bench.folder / "site")
+    norm = bench.folder / "site/aiter/ops/rmsnorm.py"
+    norm.write_text(norm.read_text().replace("/ out.shape[-1]", "/ (out.shape[-1] - 8)"))
+    plugin = ("--plugin", STANDINS / "as_gfx942.py", "--mount", "site")
+    outcome = bench.run(*plugin, "-k", "add_rms_norm/aiter/float16/eager")
+    assert outcome.code == 1
+    assert sorted(r["status"] for r in outcome.results()) == ["failed", "xfailed"]
 
 
 def test_vllm_is_held_to_224_on_fnuz(on_gfx942):
@@ -99,7 +163,12 @@ def test_the_vllm_stand_in_matches_the_real_source(vendor_python):
 def test_the_aiter_stand_in_matches_the_real_source():
     methods = ["__init__", "capture", "all_reduce", "custom_all_reduce"]
     files = {
-        "ops/quant.py": (None, ["per_group_quant_hip"]),
+        "ops/quant.py": (None, ["per_group_quant_hip", "per_token_quant_hip"]),
+        "ops/rmsnorm.py": (None, ["add_rmsnorm", "rmsnorm2d_fwd_with_add"]),
+        "ops/activation.py": (None, ["silu_and_mul"]),
+        "ops/gemm_op_a8w8.py": (None, ["gemm_a8w8_blockscale"]),
+        "ops/rope.py": (None, ["rope_cached_positions_2c_fwd_inplace"]),
+        "ops/moe_op.py": (None, ["topk_softmax"]),
         "dist/device_communicators/custom_all_reduce.py": (None, methods),
     }
     check_signatures("aiter", Path(os.environ["BENCH_AITER_SOURCE"]), files)

@@ -55,6 +55,7 @@ def group_quant_triton(x: Tensor, group_size: int) -> Any:
     limits.require(x.ndim == 2, "needs a matrix")
     # It quantises attention's output, head by head. A ragged row can only be a single head.
     heads = x.unsqueeze(1) if x.shape[1] % group_size else calls.split_heads(x, group_size)
+    limits.require(heads.shape[2] <= 8192, "takes heads, not ragged rows of over 8,192 elements")
     return _triton_groups().fused_flatten_fp8_group_quant(heads, group_size, fp8())
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from bench import provider
 from bench.platforms import base
 from bench.providers import symm_mem
 from bench.registry import PROVIDERS
@@ -14,4 +13,3 @@ if hasattr(base, "_current"):
     base.current().hardware.departures.update(fp8_dtype="float8_e4m3fnuz", fp8_max=240.0)
     vars(base.current().hardware)["arch"] = "gfx942"
 symm_mem.enable = lambda group: None
-provider("all_reduce", name="unused")(None)

@@ -1,0 +1,109 @@
+# docs/findings.md describes each of these.
+x-vllm: &vllm
+  versions: {vllm: ">=0.31,<0.35"}
+x-gpu: &gpu
+  <<: *vllm
+  arch: ["sm_*", "gfx*"]
+x-singleton: &singleton
+  <<: *gpu
+  kind: wrong-value
+  nonfinite: true
+  reason: vLLM trusts the stride of an axis of length 1
+x-wrap: &wrap
+  <<: *gpu
+  kind: [wrong-value, input-modified, out-of-bounds, exception, crash]
+  nonfinite: true
+  reason: vLLM's offsets wrap past 2^31 elements
+
+known_failures:
+  - <<: *gpu
+    case: all_reduce/vllm/*
+    when: {layout: [sliced, padded, packed, stepped, broadcast, far], world_size: at least 2}
+    kind: wrong-value
+    nonfinite: true
+    reason: vLLM's all-reduce reads a view as if it were dense
+
+  - <<: *gpu
+    case: reduce_scatter/vllm/*
+    when: {axes: at least 3, param: {dim: [at least 2, -1]}, world_size: at least 2}
+    kind: [wrong-shape, exception, opcheck]
+    reason: vLLM's reduce-scatter takes the wrong axis beyond the second
+
+  - case: reduce_scatter/vllm/*
+    versions: {vllm: ">=0.31,<0.35", nvidia-nccl-cu13: "<2.29.7"}
+    when: {world_size: at least 2}
+    kind: wrong-value
+    nonfinite: true
+    message: the bits that unwritten memory has
+    reason: vLLM's reduce-scatter writes nothing when an old NCCL switches PyNCCL off
+
+  - <<: *gpu
+    case:
+      - all_reduce/vllm/*
+      - gated_rms_norm/vllm/*
+      - add_rms_norm/vllm/*
+      - token_quant/vllm/*
+      - topk_softmax/vllm/*
+      - block_scaled_matmul/vllm/*
+    when: {elements: 0}
+    kind: exception
+    reason: vLLM launches kernels on no rows
+  - <<: *gpu
+    case: rotary_embedding/vllm/*
+    when: {elements: 0}
+    kind: crash
+    message: SIGFPE
+    reason: vLLM's rotary kernel divides by the number of tokens
+  - <<: *vllm
+    case: rotary_embedding/vllm.native/*
+    when: {elements: 0}
+    kind: exception
+    message: cannot reshape tensor of 0 elements
+    reason: vLLM's native rotary embedding raises on no rows
+
+  - <<: *gpu
+    case: [gated_rms_norm/vllm/*, gated_rms_norm/vllm.triton/*]
+    when: {width: 1, layout: singleton}
+    kind: exception
+    message: AssertionError
+    reason: vLLM's gated norm rejects a single column with an unusual stride
+  - <<: *gpu
+    case: add_rms_norm/vllm/*
+    when: {width: 1, layout: residual.singleton}
+    kind: exception
+    reason: vLLM's norm rejects a single column with an unusual stride
+  - <<: *singleton
+    case: rotary_embedding/vllm/*
+    when: {axes: 4, layout: [query.singleton, key.singleton]}
+  - <<: *singleton
+    case: block_scaled_matmul/vllm.triton/*
+    when: {axes: 4, layout: [a.singleton, a_scales.singleton]}
+
+  - <<: *vllm
+    case: [silu_and_mul/vllm/*, topk_softmax/vllm/*]
+    arch: ["sm_*"]
+    when: {layout: offset}
+    kind: exception
+    message: misaligned address
+    reason: vLLM's vector loads assume an aligned address
+
+  - <<: *wrap
+    case: topk_softmax/vllm/*
+    when: {elements: at least 2147483648}
+  - <<: *wrap
+    case: block_scaled_matmul/vllm.triton/*
+    when: {axis: {0: at least 524289, 1: at least 4096}}
+
+  - <<: *gpu
+    case: group_quant/vllm.triton/*
+    when: {mode: [compile, compile-dynamic, reduce-overhead]}
+    kind: exception
+    message: "PassManager::run failed"
+    reason: vLLM's Triton quantiser does not compile under Inductor
+  - <<: *gpu
+    case: [gated_rms_norm/vllm/*, gated_rms_norm/vllm.triton/*]
+    versions: {vllm: ">=0.31,<0.35", torch: "<2.14"}
+    when: {mode: [compile, compile-dynamic, reduce-overhead]}
+    kind: exception
+    message: device_index
+    reason: Dynamo cannot trace vLLM's gated norm before PyTorch 2.14
