@@ -4,6 +4,11 @@ x-vllm: &vllm
 x-gpu: &gpu
   <<: *vllm
   arch: ["sm_*", "gfx*"]
+x-wrong-axis: &wrong-axis
+  <<: *gpu
+  case: reduce_scatter/vllm/*
+  kind: [wrong-shape, exception, opcheck]
+  reason: vLLM's reduce-scatter takes the wrong axis beyond the second
 x-singleton: &singleton
   <<: *gpu
   kind: wrong-value
@@ -23,11 +28,10 @@ known_failures:
     nonfinite: true
     reason: vLLM's all-reduce reads a view as if it were dense
 
-  - <<: *gpu
-    case: reduce_scatter/vllm/*
+  - <<: *wrong-axis
     when: {axes: at least 3, param: {dim: [at least 2, -1]}, world_size: at least 2}
-    kind: [wrong-shape, exception, opcheck]
-    reason: vLLM's reduce-scatter takes the wrong axis beyond the second
+  - <<: *wrong-axis
+    when: {axes: at least 4, param: {dim: -2}, world_size: at least 2}
 
   - case: reduce_scatter/vllm/*
     versions: {vllm: ">=0.31,<0.35", nvidia-nccl-cu13: "<2.29.7"}

@@ -15,12 +15,13 @@ ENTRIES = load_shipped("any")
 
 @pytest.fixture(scope="module")
 def full():
-    """The ids of `full` on eight GPUs, by op and provider."""
+    """The ids of `full` on two GPUs and on eight, by op and provider."""
     registry.load()
-    job = Job(suite="full", platform="cuda", offered_world_sizes=[1, 2, 4, 8])
-    ids = defaultdict(list)
-    for case in make_plan(job, 8, lambda provider: None).cases:
-        ids[case.op, case.provider].append(case.id)
+    ids = defaultdict(set)
+    for sizes, dtypes in (([1, 2], ["bfloat16"]), ([1, 2], []), ([2, 4, 8], [])):
+        job = Job(suite="full", platform="cuda", offered_world_sizes=sizes, dtypes=dtypes)
+        for case in make_plan(job, 8, lambda provider: None).cases:
+            ids[case.op, case.provider].add(case.id)
     return ids
 
 
@@ -35,7 +36,7 @@ def answers(name, pattern):
 
 
 def test_each_entry_selects_a_case(full):
-    idle = [e.reason for e in ENTRIES if not any(map(e.selects, candidates(e, full)))]
+    idle = [(e.case, e.when) for e in ENTRIES if not any(map(e.selects, candidates(e, full)))]
     assert not idle
 
 
