@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_JANITOR = 'read -r _; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }'
-"""Its input ends when this process and all that it forked have gone."""
+_JANITOR = 'exec 3<&0; { read -r _ <&3; rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }; } &'
+"""It detaches itself. Its input ends when this process and all that it forked have gone."""
 
 
 @contextmanager
@@ -22,8 +22,8 @@ def scratch_folder(parent: Path | None = None, prefix: str = "accel-bench-") -> 
         env={"PATH": "/usr/bin:/bin"},
         start_new_session=True,
     ) as janitor:
+        janitor.wait()
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-            janitor.kill()

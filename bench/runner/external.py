@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -12,13 +11,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from bench.model.errors import Exit
 from bench.model.events import Finished, SuiteEnded, SuiteOutput
 from bench.model.results import Kind
 from bench.privacy import redact
 from bench.runner.events import Events
-from bench.runner.processes import on_parent_death
-from bench.scratch import scratch_folder
-from bench.signals import interrupt_once
+from bench.runner.process_tree import on_parent_death, run_guarded
 
 SECONDS_BETWEEN_LOOKS = 0.2
 MOST_AT_ONCE = 1 << 20
@@ -36,22 +34,16 @@ def run(
     except OSError as error:
         return 0, Kind.START_UP, f"cannot start {command[0]}: {error.strerror}"
     deadline = time.monotonic() + timeout
-    try:
-        while time.monotonic() < deadline:
-            pass_on()
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(SECONDS_BETWEEN_LOOKS), Kind.NONE, ""
-        return 0, Kind.HANG, f"did not end within {timeout:g} s"
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+    while time.monotonic() < deadline:
+        pass_on()
+        with suppress(subprocess.TimeoutExpired):
+            return process.wait(SECONDS_BETWEEN_LOOKS), Kind.NONE, ""
+    return 0, Kind.HANG, f"did not end within {timeout:g} s"
 
 
-def main() -> None:
-    interrupt_once()
-    on_parent_death(signal.SIGTERM)
+def main(scratch: Path) -> Exit:
     events, order = Events(as_json=True), json.loads(Path(sys.argv[1]).read_bytes())
-    with scratch_folder() as scratch, (scratch / "log").open("w+", errors="replace") as output:
+    with (scratch / "log").open("w+", errors="replace") as output:
 
         def pass_on() -> None:
             """As it comes, so that a suite which is stopped leaves a log."""
@@ -70,6 +62,8 @@ def main() -> None:
         xml = base64.b64encode(junit.read_bytes() if junit.is_file() else b"").decode()
     events.send(SuiteEnded(code, xml, trouble, cause))
     events.send(Finished())
+    return Exit.GREEN
 
 
-main()
+on_parent_death(signal.SIGTERM)
+sys.exit(run_guarded(main))
