@@ -64,7 +64,7 @@ class Activity:
             return Work.STOPPED
         if others > max(self._least, 2 * caller):
             return Work.BACKGROUND
-        return Work.CALLER if caller > self._least else Work.NONE
+        return Work.CALLER if caller > self._least or thread.state == "D" else Work.NONE
 
     def _of_child(self, child: Process) -> Work:
         own = self._grown((child.pid, "all"), child.cpu)

@@ -5,7 +5,9 @@ import time
 from pathlib import Path
 
 _IDLE, _WAITING_FOR_DISK = 3, 4
-CROWDING = 2.0
+QUIET = 0.05
+"""The load of the bench's own other processes, and of rounding to ticks."""
+CROWDING = 5.0
 """Work on the other cores shares caches, memory bandwidth and perhaps a core's units with ours."""
 
 
@@ -30,5 +32,5 @@ class Interference:
         others = max(_busy_seconds() - self._busy - own, 0)
         # A kernel that sleeps is slow by itself: only as much waiting counts as others ran.
         kept_waiting = min(max(wall - own, 0), others)
-        load = min(others / (wall * len(os.sched_getaffinity(0))), 1)
+        load = max(min(others / (wall * len(os.sched_getaffinity(0))), 1) - QUIET, 0)
         return wall / max(wall - kept_waiting, wall / 100) * (1 + CROWDING * load) - 1
