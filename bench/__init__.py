@@ -8,9 +8,56 @@ from bench.model.errors import Unsupported
 from bench.registry import provider
 
 if TYPE_CHECKING:
-    from bench.ops import FLOAT32, Argument, Expected, Op, Problem
+    from bench.ops import (
+        FLOAT32,
+        ROWS,
+        Argument,
+        Dim,
+        Exact,
+        Expected,
+        Flag,
+        Index,
+        Input,
+        Integer,
+        Offsets,
+        OneOf,
+        Op,
+        Output,
+        Problem,
+        Real,
+        State,
+        Tuple,
+        Unchanged,
+        Weight,
+        Word,
+    )
 
-__all__ = ["FLOAT32", "Argument", "Expected", "Op", "Problem", "Sample", "Unsupported", "provider"]
+__all__ = [
+    "FLOAT32",
+    "ROWS",
+    "Argument",
+    "Dim",
+    "Exact",
+    "Expected",
+    "Flag",
+    "Index",
+    "Input",
+    "Integer",
+    "Offsets",
+    "OneOf",
+    "Op",
+    "Output",
+    "Problem",
+    "Real",
+    "Sample",
+    "State",
+    "Tuple",
+    "Unchanged",
+    "Unsupported",
+    "Weight",
+    "Word",
+    "provider",
+]
 __version__ = "0.1.0"
 
 

@@ -9,8 +9,8 @@ from bench import registry
 from bench.model.cases import DTYPES, MODES
 from bench.model.job import Job
 from bench.ops import OPS
+from bench.planning.plan import preview
 from bench.probes.sequences import steps
-from bench.suites import preview
 
 registry.load()
 

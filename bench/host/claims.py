@@ -25,7 +25,7 @@ from bench.host.store.run import TargetRun
 from bench.model.cases import DTYPES
 from bench.model.errors import InfrastructureError, UsageError, unknown
 from bench.model.job import Job
-from bench.suites import preview
+from bench.planning.plan import preview
 
 _PRIVATE_SETTINGS = {
     *("env", "python", "plugins", "wheelhouse", "ca_bundle", "packages"),
@@ -55,7 +55,7 @@ def _record_of(request: Request) -> RunRecord:
         target=request.name,
         suite=job.suite,
         selection=Selection.of(job, request.selection if chosen_here else ()),
-        listed_cases=bool(job.cases) or not chosen_here,
+        listed_cases=bool(job.cases or job.shape) or not chosen_here,
         dtypes=job.dtypes or list(DTYPES),
         seed=job.seed,
         repeat=job.repeat,

@@ -41,7 +41,13 @@ WorldSizes = Annotated[
 Keyword = Annotated[
     list[str] | None, Option("-k", help="Only cases whose id holds this text. Repeatable.")
 ]
-Cases = Annotated[list[str] | None, Option("--case", help="This case, of any suite. Repeatable.")]
+Cases = Annotated[list[str] | None, Option("--case", help="This case, planned or not. Repeatable.")]
+Shape = Annotated[
+    str | None, Option(metavar="4096x7168", help="This shape of one --op, in place of a suite.")
+]
+Params = Annotated[
+    list[str] | None, Option("--param", metavar="NAME=VALUE", help="For --shape. Repeatable.")
+]
 Plugins = Annotated[list[Path] | None, Option("--plugin", help="A file of providers. Repeatable.")]
 Seed = Annotated[int | None, Option(help="The first seed.  [default: 0]")]
 Repeat = Annotated[int | None, Option(help="Run each case with this many seeds.")]
@@ -89,7 +95,7 @@ class _OnceOnly(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         flags = [word.partition("=")[0] for word in args]
-        for flag in ("--suite", "--shard", "--failed-from", "--baseline", "--platform"):
+        for flag in ("--suite", "--shape", "--shard", "--failed-from", "--baseline", "--platform"):
             if flags.count(flag) > 1:
                 raise UsageError(f"{flag} takes one value, and was given more than once")
         return super().parse_args(ctx, args)
@@ -149,6 +155,8 @@ def _run_or_plan(
     world_sizes: WorldSizes = None,
     keyword: Keyword = None,
     cases: Cases = None,
+    shape: Shape = None,
+    params: Params = None,
     plugins: Plugins = None,
     seed: Seed = None,
     repeat: Repeat = None,

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from bench import registry
 from bench.host.reports.text import headline
 from bench.host.store.folders import dated_runs
 from bench.host.store.record import RunRecord
 from bench.host.store.run import TargetRun, load_or_absent
 from bench.host.verdict import gaps, shortfalls
-from bench.model.cases import format_1_id
+from bench.model.ids import format_1_id
 from bench.model.results import Kind, Result
+from bench.ops import OPS
 
 NIGHTS_SEARCHED = 60
 _HOLDS = {"upstream": {"smoke"}, "full": {"smoke", "upstream"}}
@@ -73,6 +75,37 @@ def last_known(old: TargetRun, new: TargetRun) -> dict[str, Result]:
     return known
 
 
+def replanned(before: Mapping[str, Result], old: TargetRun, new: TargetRun) -> set[str]:
+    """The cases that left the plan because accel-bench changed, and through no doing of the lab."""
+    then, now = old.record, new.record
+    if then.harness == now.harness or then.suite != now.suite or not new.planned:
+        return set()
+    registry.load()
+    planned, cells = set(new.planned), {case_id.rpartition("/")[0] for case_id in new.planned}
+    left_out = {(each.op, each.provider) for each in now.left_out}
+    same_plugins = then.sources == now.sources if then.harness else then.plugins == now.plugins
+    same_request = same_plugins and _planning_facts(then) == _planning_facts(now)
+
+    def is_ours(result: Result) -> bool:
+        if result.op == "external" or (result.op, result.provider) in left_out:
+            return False
+        if result.id.rpartition("/")[0] in cells:  # Only the op decides on the inputs of a cell.
+            return same_plugins or result.op in OPS
+        # A plug-in may register less although its file is the same, as when an import fails.
+        subject = f"{result.op}/{result.provider}/"
+        return same_request and (not now.plugins or any(cell.startswith(subject) for cell in cells))
+
+    owed = set() if then.loss_accepted else {result.id for result in old.lost}
+    return {i for i in before.keys() - planned - owed if before[i].ran and is_ours(before[i])}
+
+
+def _planning_facts(record: RunRecord) -> object:
+    keys = ("ops", "modes", "providers", "world_sizes", "share_devices")
+    settings = [(record.settings or {}).get(key) for key in keys]
+    hardware = record.hardware and (record.hardware.arch, record.hardware.devices)
+    return settings, hardware, record.selection, record.dtypes, record.shard, record.listed_cases
+
+
 def losses(before: Mapping[str, Result], new: TargetRun) -> Iterator[tuple[Result, str]]:
     """Each earlier result that `new` has no equal of, with the reason."""
     after, planned = by_case(new), set(new.planned)
@@ -108,7 +141,9 @@ def comparable(old: TargetRun, new: TargetRun) -> dict[str, Result]:
 def hold_to(old: TargetRun | None, run: TargetRun) -> None:
     """Note in `run` what it lost."""
     run.record.baseline = old.record.started if old else ""
-    lost = [then for then, _ in losses(comparable(old, run), run)] if old else []
+    before = comparable(old, run) if old else {}
+    ours = replanned(before, old, run) if old else set()
+    lost = [then for then, _ in losses(before, run) if then.id not in ours]
     if not {result.id for result in lost} <= {result.id for result in run.lost}:
         run.record.loss_accepted = False
     run.lost = lost

@@ -1,6 +1,7 @@
 """Runs what a target's folder still lacks, and keeps the folder true at every moment."""
 
 import hashlib
+import json
 import os
 import shlex
 from collections.abc import Generator, Sequence
@@ -109,8 +110,9 @@ class Execution:
         if wanted is not None:
             if not wanted:
                 return
-            listing = self._scratch / "cases.txt"
-            listing.write_text("".join(f"{case_id} {seed}\n" for case_id, seed in wanted))
+            stored, listing = self._run.stored_cases(), self._scratch / "cases.jsonl"
+            lines = ({"id": i, "seed": seed, "case": stored.get(i)} for i, seed in wanted)
+            listing.write_text("".join(json.dumps(line) + "\n" for line in lines))
             job = replace(job, only=str(listing))
         # The runner reports a skip for every seed, asked for or not.
         expected = set(wanted or ()) if self._run.planned else None
@@ -148,7 +150,10 @@ class Execution:
             record.shard.plan = hashlib.sha256(" ".join(plan.cases).encode()).hexdigest()[:16]
             record.shard.providers = sorted({case_id.split("/")[1] for case_id in plan.cases})
         run.save()  # A resumed run takes the plan to mean that the rest is known.
-        run.planned = self._request.job.share(plan.cases) if record.shard else plan.cases
+        run.planned = (
+            self._request.job.share(list(plan.cases)) if record.shard else list(plan.cases)
+        )
+        run.save_cases({case_id: plan.cases[case_id] for case_id in run.planned})
         run.save_plan()
 
     def _note_stack(self, **facts: object) -> None:

@@ -1,8 +1,11 @@
 """What a case is, and how it is named."""
 
-import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
+
+from bench.model.parameters import spell
 
 DTYPES = ("float16", "bfloat16", "float32")
 DTYPE_SPELLINGS = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32"}
@@ -11,21 +14,9 @@ MODES = ("eager", *COMPILED_MODES, "graph", "opcheck")
 PLATFORMS = ("cpu", "cuda", "rocm", "neuron", "xla-cpu")
 SUITES = ("smoke", "upstream", "full", "perf")
 
+SPLITS = ("halves", "alternate")
+
 Shape = tuple[int, ...]
-
-
-def _spelled(number: float) -> str:
-    """Six digits, or as many as it takes for the text to mean this number alone."""
-    short = f"{number:g}"
-    return short if float(short) == number else repr(number)
-
-
-def format_1_id(case_id: str) -> str:
-    """The id as run folders of format 1 spell it, with every parameter cut to six digits."""
-    stem, slash, name = case_id.rpartition("/")
-    shape, dash, traits = name.partition("-")
-    long_number = r"(?=[\d.]{7})\d+(\.\d+)?(e[-+]\d+)?"
-    return stem + slash + shape + dash + re.sub(long_number, lambda n: f"{float(n[0]):g}", traits)
 
 
 @dataclass(frozen=True)
@@ -33,8 +24,8 @@ class Sample:
     """One input to an op, and the way it is presented."""
 
     shape: Shape
-    params: dict[str, int | float] = field(default_factory=dict)
-    """The op's scalar arguments, in call order."""
+    params: dict[str, Any] = field(default_factory=dict)
+    """The op's parameters, in call order: numbers, words, None, or flat tuples of them."""
     values: str = "normal"
     aim: str = ""
     """The argument that gets the value pattern; the first one if empty."""
@@ -51,10 +42,11 @@ class Sample:
 
     @cached_property
     def name(self) -> str:
+        """A field that has its default adds nothing, so that a new field renames no case."""
         parts = [
             "x".join(map(str, self.shape)),
             f"{self.values}.{self.aim}" if self.aim else self.values,
-            *(f"{name}{_spelled(value)}" for name, value in self.params.items()),
+            *(spell(name, value) for name, value in self.params.items()),
             *(f"{name}.{layout}" for name, layout in self.layouts.items()),
             "tiled" if self.tiled else "",
             self.split,
@@ -78,6 +70,10 @@ class Sample:
         return [ranks]
 
 
+Cell = tuple[str, str, int, Sample]
+"""A case without its op and provider: dtype, mode, world size, sample."""
+
+
 @dataclass(frozen=True)
 class Case:
     op: str
@@ -95,3 +91,18 @@ class Case:
     @property
     def group_size(self) -> int:
         return len(self.sample.groups(self.world_size)[0])
+
+    def to_json(self) -> dict[str, Any]:
+        sample = {f.name: value for f in fields(Sample) if (value := getattr(self.sample, f.name))}
+        axes = {f.name: getattr(self, f.name) for f in fields(self)}
+        return axes | {"sample": sample}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Case":
+        sample = dict(data["sample"])
+        params = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in sample.get("params", {}).items()
+        }
+        sample |= {"shape": tuple(sample["shape"]), "params": params}
+        axes = {f.name: data[f.name] for f in fields(cls) if f.name != "sample"}
+        return cls(**axes, sample=Sample(**sample))

@@ -22,7 +22,8 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Planned:
-    cases: list[str]
+    cases: dict[str, dict[str, Any]]
+    """Each one whole, by its id."""
     left_out: list[LeftOut]
     required: list[str]
     hardware: Hardware
@@ -133,5 +134,5 @@ PREFIX = b'{"event": "'
 
 
 def encode(event: Event) -> str:
-    body = event.to_json() if isinstance(event, Result) else asdict(event)
-    return json.dumps({"event": _NAMES[type(event)], **body})
+    body = event.to_json() if isinstance(event, Result) else vars(event)
+    return json.dumps({"event": _NAMES[type(event)], **body}, default=asdict)

@@ -39,11 +39,14 @@ class Job:
     keyword: list[str] = _many("--keyword")
     """A case's id must hold one of these."""
     cases: list[str] = _many("--case")
+    shape: str = _one("--shape", str, "")
+    params: list[str] = _many("--param")
+    """NAME=VALUE, for that shape."""
     plugins: list[str] = _many("--plugin")
     shard: str = _one("--shard", str, "")
     """`I/N`: every Nth case of the plan, starting with the Ith."""
     only: str = _one("--only", str, "")
-    """A file with a case id and a seed on each line. These run, whatever else is selected."""
+    """A file of JSON lines with `id`, `seed` and perhaps `case`. These run, and nothing else."""
     # How to run it.
     seed: int = _one("--seed", int, 0)
     repeat: int = _one("--repeat", int, 1)
@@ -74,6 +77,10 @@ class Job:
             for word in words:
                 if word not in valid:
                     raise UsageError(unknown(what, word, valid))
+        if self.shape and (len(self.ops) != 1 or self.cases):
+            raise UsageError("--shape goes with exactly one --op, and without --case")
+        if self.params and not self.shape:
+            raise UsageError("--param goes with --shape")
         if not all(1 <= size <= MAX_RANKS for size in self.world_sizes):
             raise UsageError(f"--world-size must be between 1 and {MAX_RANKS}")
         if not 1 <= self.repeat <= MAX_RESULTS:

@@ -1,8 +1,8 @@
 """The eager mode, which the others refine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -20,11 +20,13 @@ def bind(
     provider: Provider, case: Case, tensors: list[torch.Tensor], group: ProcessGroup | None
 ) -> Callable[..., Any]:
     """The provider as a function of the case's tensors alone."""
-    op, sample, dtype = OPS[case.op], case.sample, getattr(torch, case.dtype)
+    op, dtype = OPS[case.op], getattr(torch, case.dtype)
+    sample = replace(case.sample, params=op.parameters(case.sample))
     rank, ranks, last = (0, 1, ()) if group is None else (group.rank(), group.size(), (group,))
 
     def others(first: torch.Tensor) -> tuple[Any, ...]:
-        return (*op.scalars(sample, Setting(dtype, first.shape[0], rank, ranks)), *last)
+        rows = first.shape[0] if first.ndim else 1
+        return (*op.scalars(sample, Setting(dtype, rows, rank, ranks)), *last)
 
     function = provider.function
     if provider.factory:
@@ -50,6 +52,8 @@ class Call:
     phase: Callable[[Phase], AbstractContextManager[None]]
     """Moves to another deadline for a while."""
     witness: Witness
+    growing: Sequence[Sequence[int]] = ()
+    """For each argument, the axes that grow with the sample's first."""
 
 
 class Mode:

@@ -9,7 +9,6 @@ from bench.model.errors import ContractError, Unsupported
 from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.modes.base import Call, Mode
-from bench.ops import OPS
 from bench.registry import Rewrite
 
 
@@ -118,10 +117,9 @@ class CompileDynamic(Compile):
     settings: ClassVar[dict[str, Any]] = {"dynamic": None}
 
     def __call__(self, size: int) -> Any:
-        op = OPS[self.call.provider.op]
-        for name, tensor in zip(op.tensors, self.call.tensors(size), strict=True):
-            if name not in op.weights:
-                torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        for tensor, axes in zip(self.call.tensors(size), self.call.growing, strict=True):
+            for axis in axes:
+                torch._dynamo.maybe_mark_dynamic(tensor, axis)
         return super().__call__(size)
 
     def finish(self) -> Mapping[str, str]:

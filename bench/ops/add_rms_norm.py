@@ -1,31 +1,37 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Expected, Op, Problem
+from bench.ops.checks import Expected
+from bench.ops.contract import Op
 from bench.ops.formats import FLOAT32
+from bench.ops.parameters import Real
+from bench.ops.problem import Problem
 from bench.ops.sums import rms_errors
+from bench.ops.tensors import ROWS, Dim, Input, Weight
 
 
 class AddRmsNorm(Op):
     """add_rms_norm(x, residual, weight, eps): the RMS norm of x + residual, and that sum."""
 
     name = "add_rms_norm"
-    tensors = ("x", "residual", "weight")
-    weights = ("weight",)
+    dims = (ROWS, Dim("width"))
+    params: ClassVar = {"eps": Real(1e-30, 1)}
+    tensors: ClassVar = {
+        "x": Input("rows width", span="width"),
+        "residual": Input("rows width", span="width"),
+        "weight": Weight("width"),
+    }
     outputs = ("output", "sum")
 
     def upstream(self) -> list[Sample]:
         return [Sample((83, 768), {"eps": 1e-6}), Sample((7, 5125), {"eps": 1e-5})]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         return [Sample(extent, {"eps": eps}) for eps in (1e-6, 1e-5, 1e-2)]
-
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        rows = Argument(sample.shape, span=sample.shape[-1])
-        return {"x": rows, "residual": rows, "weight": Argument(sample.shape[-1:])}
 
     def model_shapes(self) -> list[Sample]:
         return [Sample(shape, {"eps": 1e-6}) for shape in ((16, 7168), (4096, 7168), (9001, 2880))]

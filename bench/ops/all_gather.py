@@ -1,19 +1,21 @@
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Expected, Op, Problem, every_axis
+from bench.ops.along_axis import AlongAxis, every_axis
+from bench.ops.checks import Expected
+from bench.ops.problem import Problem
 from bench.ops.sums import message_sizes
 
 
-class AllGather(Op):
+class AllGather(AlongAxis):
     """all_gather(x, dim, group): every rank's x, joined along dim in group-rank order."""
 
     name = "all_gather"
-    distributed = only_communicates = True
+    only_communicates = True
 
     def upstream(self) -> list[Sample]:
         return [Sample((2, 3, 4), {"dim": -1}), Sample((128, 128), {"dim": 0})]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         return every_axis(extent, len(extent))
 
     def corners(self) -> list[Sample]:

@@ -2,8 +2,10 @@ from dataclasses import replace
 
 from bench.lazy import torch
 from bench.model.cases import Sample
-from bench.ops.contract import Argument, Expected, Problem, round_up
+from bench.ops.checks import Expected
+from bench.ops.contract import Argument, round_up
 from bench.ops.matmul import CollectiveMatmul
+from bench.ops.problem import Problem
 from bench.ops.sums import dot_products
 
 
@@ -18,22 +20,22 @@ class AllGatherMatmul(CollectiveMatmul):
         return [wide, wide.resized(-1, 128)]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
-        if not _gathers_depth(sample):
+        sample = super().fit(sample, ranks)
+        if not self._gathers_depth(sample):
             return sample
         return sample.resized(-2, round_up(sample.shape[-2], ranks))
 
     def arguments(self, sample: Sample) -> dict[str, Argument]:
         arguments = super().arguments(sample)
-        return arguments | {"a": replace(arguments["a"], sharded=_gathers_depth(sample))}
+        return arguments | {"a": replace(arguments["a"], sharded=self._gathers_depth(sample))}
 
     def flops(self, sample: Sample, ranks: int) -> int:
-        return super().flops(sample, ranks) * (1 if _gathers_depth(sample) else ranks)
+        return super().flops(sample, ranks) * (1 if self._gathers_depth(sample) else ranks)
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
         a = torch.cat(problem.inputs["a"].unbind(), problem.params["dim"])
         b = problem.inputs["b"][problem.rank]
         return (problem.rounded(*dot_products(a, b, problem, a.shape[-1])),)
 
-
-def _gathers_depth(sample: Sample) -> bool:
-    return sample.params["dim"] in (-1, len(sample.shape) - 2)
+    def _gathers_depth(self, sample: Sample) -> bool:
+        return self.axis(sample) == -1

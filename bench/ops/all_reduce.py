@@ -1,12 +1,19 @@
+from typing import ClassVar
+
 from bench.model.cases import Sample
-from bench.ops.contract import Expected, Op, Problem
+from bench.ops.checks import Expected
+from bench.ops.contract import Op
+from bench.ops.problem import Problem
 from bench.ops.sums import message_sizes, sum_over_ranks
+from bench.ops.tensors import ROWS, Dim
 
 
 class AllReduce(Op):
     """all_reduce(x, group): the sum, with the same bits on every rank."""
 
     name = "all_reduce"
+    dims = (ROWS, Dim("width"))
+    params: ClassVar = {}
     distributed = only_communicates = same_on_all_ranks = True
 
     def upstream(self) -> list[Sample]:

@@ -1,9 +1,13 @@
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Expected, Op, Problem, Setting
+from bench.ops.checks import Expected
+from bench.ops.contract import Op, Setting
+from bench.ops.parameters import Integer
+from bench.ops.problem import Problem
+from bench.ops.tensors import ROWS, Dim
 
 EVEN, UNEVEN, GAPS, ONE_RECEIVER, NEIGHBOUR = range(5)
 
@@ -28,12 +32,14 @@ class AllToAll(Op):
     """all_to_all(x, send, receive, group): runs of x's axis 0 go to the ranks, in rank order."""
 
     name = "all_to_all"
+    dims = (ROWS, Dim("width"))
+    params: ClassVar = {"routing": Integer(EVEN, NEIGHBOUR)}
     distributed = only_communicates = True
 
     def upstream(self) -> list[Sample]:
         return [Sample((48, 7168), {"routing": routing}) for routing in (GAPS, EVEN)]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         routings = (UNEVEN, GAPS, ONE_RECEIVER, NEIGHBOUR, EVEN)
         samples = [Sample(extent, {"routing": routing}) for routing in routings]
         if len(extent) == 2 and extent[0] >= 255:  # Only a middle axis can be tiled.

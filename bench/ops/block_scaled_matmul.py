@@ -2,14 +2,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.model.departures import Departures
-from bench.ops.contract import Argument, Expected, Op, Problem, Setting
+from bench.ops.checks import Expected
+from bench.ops.contract import Op, Setting
 from bench.ops.formats import FLOAT32, FORMATS, FP8
+from bench.ops.problem import Problem
 from bench.ops.sums import EXACT_IN_FLOAT32
+from bench.ops.tensors import ROWS, Dim, Input, Sizes, Weight
 from bench.probes.bits import Bits
 
 BLOCK = 128
@@ -24,17 +28,20 @@ class BlockScaledMatmul(Op):
     """
 
     name = "block_scaled_matmul"
-    tensors = ("a", "b", "a_scales", "b_scales")
-    weights = ("b", "b_scales")
-    dtypes: ClassVar = {"a": FP8, "b": FP8, "a_scales": "float32", "b_scales": "float32"}
-    needs_fp8 = True
-    row_axis = -3
+    dims = (replace(ROWS, axes=range(1, 7)), Dim("depth"), Dim("columns"))
+    params: ClassVar = {}
+    tensors: ClassVar = {
+        "a": Input("rows depth", encoding=FP8, span="block"),
+        "b": Weight("columns depth", encoding=FP8, span="block"),
+        "a_scales": Input("rows depth_blocks", encoding="float32", span=1),
+        "b_scales": Weight("column_blocks depth_blocks", encoding="float32", span=1),
+    }
     max_width = 2880
 
     def upstream(self) -> list[Sample]:
         return [Sample((84, 512, 384)), Sample((7, 1024, 256), values="exact")]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         *rows, width = extent
         shapes = [(width, 16), (width, 13)]
         if math.prod(extent) <= 1 << 17:
@@ -46,15 +53,10 @@ class BlockScaledMatmul(Op):
         tiles = [(1, 256, 256), (64, 384, 576), (132, 256, 384), (257, 272, 129)]
         return deep + [Sample(shape, values="exact") for shape in tiles]
 
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        *rows, depth, columns = sample.shape
-        blocks = -(-depth // BLOCK)
-        return {
-            "a": Argument((*rows, depth), span=min(depth, BLOCK)),
-            "b": Argument((columns, depth), span=min(depth, BLOCK)),
-            "a_scales": Argument((*rows, blocks), span=1),
-            "b_scales": Argument((-(-columns // BLOCK), blocks), span=1),
-        }
+    def sizes(self, sample: Sample) -> Sizes:
+        depth, columns = sample.shape[-2:]
+        blocks = {"depth_blocks": -(-depth // BLOCK), "column_blocks": -(-columns // BLOCK)}
+        return {**super().sizes(sample), **blocks, "block": min(depth, BLOCK)}
 
     def arrange(
         self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits

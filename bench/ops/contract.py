@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.model.departures import Departures, is_on
-from bench.model.errors import UsageError
-from bench.ops.formats import Format
+from bench.model.departures import Departures
+from bench.model.errors import UsageError, unknown
+from bench.ops.checks import Expected
+from bench.ops.encodings import ENCODINGS, Encoding
+from bench.ops.formats import FP8
+from bench.ops.parameters import Parameter
+from bench.ops.problem import Problem
+from bench.ops.tensors import Dim, Index, Input, Output, Sizes, Tensor, Weight, size_of
 from bench.probes.bits import Bits
 
 OPS: dict[str, Op] = {}
@@ -30,94 +36,6 @@ class Argument:
     """`shape` is the whole tensor's, and each rank gets a slice of the last axis."""
 
 
-@dataclass(frozen=True)
-class Problem:
-    """One call as the oracle sees it."""
-
-    inputs: dict[str, torch.Tensor]
-    """Each argument in fp64, or int64 if it holds indices, stacked by group rank."""
-    params: dict[str, Any]
-    rank: int
-    ranks: int
-    format: Format
-    departures: Departures
-    whole_numbers: bool
-    shape: Shape = ()
-    """The sample's."""
-    may_flush: bool = False
-    """Arithmetic may flush float32 and bfloat16 subnormals, as vendors' compilers make it."""
-
-    def own(self, name: str) -> torch.Tensor:
-        """This rank's argument."""
-        return self.inputs[name][self.rank]
-
-    def rounding(self, values: torch.Tensor, number: Format | None = None) -> torch.Tensor:
-        """The error of one permitted rounding; infinite where it may overflow."""
-        number = number or self.format
-        error = number.half_step(values)
-        if self.truncates(number):
-            error *= 2
-        if self.flushes(number):
-            error.masked_fill_(values.abs() < 2 * number.tiny, number.tiny)
-        return error.masked_fill_(values.abs() > number.max, math.inf)
-
-    def rounding_of(self, intermediate: str, values: torch.Tensor) -> torch.Tensor | float:
-        """The error of one of the op's `intermediates`: none, unless the provider rounds it."""
-        return self.rounding(values) if intermediate in self.departures.rounds else 0.0
-
-    def truncates(self, number: Format | None = None) -> bool:
-        return is_on(self.departures.truncates, (number or self.format).name)
-
-    def flushes(self, number: Format | None = None) -> bool:
-        """Whether arithmetic may read and write this format's subnormals as zero."""
-        name = (number or self.format).name
-        by_default = self.may_flush and name in ("float32", "bfloat16")
-        return by_default or is_on(self.departures.flush_subnormals, name)
-
-    def matmuls_flush(self) -> bool:
-        return self.flushes() or is_on(self.departures.matmul_flushes, self.format.name)
-
-    def underflow(self, number: Format) -> float:
-        return number.tiny if self.flushes(number) else number.underflow
-
-    def rounded(self, value: torch.Tensor, slack: torch.Tensor) -> Expected:
-        """An output that is within `slack` of `value` before its last rounding."""
-        bound = slack + self.rounding(value.abs() + slack)
-        if self.flushes():
-            may_vanish = value.abs() - slack < self.format.tiny
-            bound = torch.where(may_vanish, torch.maximum(bound, value.abs()), bound)
-        return Expected(value, bound, self.format.name)
-
-    def flushed(self, values: torch.Tensor) -> torch.Tensor:
-        """How far an input is from what arithmetic that flushes subnormals reads."""
-        size = values.abs()
-        return size.masked_fill_(size >= (self.format.tiny if self.flushes() else 0), 0)
-
-    def copied(self, value: torch.Tensor) -> Expected:
-        """An output that only moves its input. It flushes nothing unless that is declared."""
-        bound, number = torch.zeros_like(value), self.format
-        if is_on(self.departures.flush_subnormals, number.name):
-            bound.masked_fill_(value.abs() < number.tiny, number.tiny)
-        return Expected(value, bound, number.name, verbatim=True)
-
-
-@dataclass(frozen=True)
-class Expected:
-    """One output: each element must be within `bound` of `value`."""
-
-    value: torch.Tensor
-    bound: torch.Tensor
-    """Where it is not finite, or `value` is not and is no copy, the element is not judged."""
-    dtype: str
-    verbatim: bool = False
-    """A copy: the sign of zero counts, and NaN must stay NaN."""
-    any_positive: torch.Tensor | None = None
-    """Elements that may be any positive finite number."""
-    strides: Shape | None = None
-    choices: torch.Tensor | None = None
-    """For rows of distinct indices: along one more axis, those that each element may hold."""
-
-
 class Setting(NamedTuple):
     """What an op's other arguments may depend on, besides the sample."""
 
@@ -129,15 +47,25 @@ class Setting(NamedTuple):
 
 
 class Op(ABC):
-    """Subclassing with a `name` registers the op."""
+    """Subclassing with a `name` registers the op.
+
+    The simplest op only names its tensors and outputs, which then have the sample's shape. The
+    more it declares, the more is derived: shapes, valid samples, variants, and tiling.
+    """
 
     name: ClassVar[str]
-    tensors: ClassVar[tuple[str, ...]] = ("x",)
-    weights: ClassVar[tuple[str, ...]] = ()
-    """The tensors that keep their shape when the number of rows changes."""
-    dtypes: ClassVar[dict[str, str]] = {}
-    """The tensors that do not have the case's dtype. Integer ones come from `arrange`."""
-    outputs: ClassVar[tuple[str, ...]] = ("output",)
+    dims: ClassVar[Sequence[Dim]] = ()
+    """The axes of a sample's shape."""
+    params: ClassVar[Mapping[str, Parameter] | None] = None
+    """In call order. If None, a sample's parameters are passed on as they are."""
+    tensors: ClassVar[Collection[str]] = ("x",)
+    """In call order: names, or a mapping from each name to its declaration."""
+    weights: ClassVar[Collection[str]] = ()
+    """Of tensors that are only named, those that are one row, and that no provider may change."""
+    dtypes: ClassVar[Mapping[str, str]] = {}
+    """Of tensors that are only named, the encodings. Signed integers are indices."""
+    outputs: ClassVar[Collection[str]] = ("output",)
+    """What the call returns: names, or a mapping from each name to an `Output`."""
     intermediates: ClassVar[tuple[str, ...]] = ()
     """The values that a provider may declare to be rounded to the dtype; see `rounding_of`."""
     distributed: ClassVar[bool] = False
@@ -145,11 +73,12 @@ class Op(ABC):
     only_communicates: ClassVar[bool] = False
     same_on_all_ranks: ClassVar[bool] = False
     needs_fp8: ClassVar[bool] = False
-    row_axis: ClassVar[int] = -2
-    """Where a sample's shape holds the rows."""
     max_width: ClassVar[int] = 1 << 17
+    """Of the extents that the general probes ask for."""
     compiled_samples: ClassVar[int] = 1
     """How many of the upstream samples are also compiled."""
+    leads_smoke: ClassVar[bool] = False
+    """The smoke suite runs one op of each provider in every mode, and prefers this one."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -160,7 +89,9 @@ class Op(ABC):
             for method in sorted(Op.__abstractmethods__):
                 if getattr(cls, method) is getattr(Op, method):
                     raise UsageError(f"op {cls.name} does not define {method}()")
-            OPS[cls.name] = cls()
+            op = cls()
+            op._check_declaration()
+            OPS[cls.name] = op
 
     @abstractmethod
     def upstream(self) -> list[Sample]:
@@ -168,11 +99,32 @@ class Op(ABC):
 
     @abstractmethod
     def expect(self, problem: Problem) -> tuple[Expected, ...]:
-        """The fp64 oracle and its bounds, one entry per output."""
+        """The fp64 oracle and its bounds, for each returned output and then for each buffer."""
 
     def variants(self, extent: Shape) -> list[Sample]:
-        """The ways to call the op on about `extent`, which is (rows..., width)."""
-        return [Sample(extent, self.upstream()[0].params)]
+        """The ways to call the op on about `extent`, which is (rows..., width).
+
+        The first gets every probe, and each other one a share. Adding one renames no case.
+        """
+        if self.rotation(extent) is not None:
+            return []
+        if not self.dims:
+            return [Sample(extent, self.upstream()[0].params)]
+        *rows, width = extent
+        if not rows and self._rows.axes is None:
+            rows = [1]
+        several = self._rows.axes and len(rows) in self._rows.axes
+        stretched = {self._rows.name: tuple(rows) if several else math.prod(rows)}
+        stretched[self.dims[-1].name] = width
+        found = (self._with_sizes(sample, stretched) for sample in self._each_way())
+        return list({each.name: each for each in found if not self._too_large(each)}.values())
+
+    def rotation(self, extent: Shape) -> list[Sample] | None:
+        """In place of `variants`: ways that take turns, one to a probe, which is cheaper.
+
+        A change to this list renames cases, so later ways go into `variants`.
+        """
+        return None
 
     def corners(self) -> list[Sample]:
         """Inputs at limits that only this op has."""
@@ -199,37 +151,198 @@ class Op(ABC):
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
         """The nearest sample, no smaller, that is valid for this many ranks."""
-        return sample
+        shape = [
+            round_up(max(size, dim.least), dim.multiple_of)
+            for size, dim in zip(sample.shape, self._dim_of_each_axis(sample), strict=False)
+        ]
+        return (
+            replace(sample, shape=tuple(shape))
+            if shape and tuple(shape) != sample.shape
+            else sample
+        )
+
+    def sizes(self, sample: Sample) -> Sizes:
+        """What the tensors' axes can name. An op may add sizes that it derives."""
+        sizes = self.parameters(sample) | {dim.name: () for dim in self.dims if dim.axes}
+        for size, dim in zip(sample.shape, self._dim_of_each_axis(sample), strict=False):
+            sizes[dim.name] = (*sizes[dim.name], size) if dim.axes else size
+        return sizes
 
     def arguments(self, sample: Sample) -> dict[str, Argument]:
-        """The tensors, in call order. Unless overridden, a weight is one row."""
-        return {
-            name: Argument(sample.shape[-1:] if name in self.weights else sample.shape)
-            for name in self.tensors
-        }
-
-    def holds_indices(self, name: str) -> bool:
-        return self.dtypes.get(name, "").startswith("int")
+        """The tensors, in call order."""
+        sizes, found = self.sizes(sample), {}
+        for name, tensor in self.signature.items():
+            usual = sample.shape[-1:] if isinstance(tensor, Weight) else sample.shape
+            shape = usual if tensor.axes is None else tensor.shape(sizes)
+            found[name] = Argument(shape, size_of(tensor.span, sizes), tensor.sharded)
+        return found
 
     def arrange(
         self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits
     ) -> dict[str, torch.Tensor]:
-        """The index tensors, and replacements for `drawn` ones. All are stacked by group rank."""
+        """Tensors whose values the op sets itself, stored and stacked as the `drawn` ones are."""
         return {}
 
     def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
         """The arguments between the tensors and the process group. Dynamo traces this."""
-        return tuple(sample.params.values())
+        declared = self.params or {}
+        return tuple(v for k, v in sample.params.items() if k not in declared or declared[k].passed)
 
-    def keeps_rows_apart(self, sample: Sample) -> bool:
-        """Whether output row i depends on input row i alone."""
-        axes = len(self.arguments(sample)[self.tensors[0]].shape)
-        return axes > 1 and sample.params.get("dim", -1) % axes != axes - 2
+    def keeps_rows_apart(self, sample: Sample) -> bool | None:
+        """Whether output row i depends on input row i alone. None leaves it to a trial run."""
+        if self.buffers or self.seen_by_oracle:
+            return False
+        if not self.dims:
+            return None
+        return self._rows.independent and self._rows in self._dim_of_each_axis(sample)
+
+    # What follows from the declaration.
+
+    @cached_property
+    def signature(self) -> dict[str, Tensor]:
+        if isinstance(self.tensors, Mapping):
+            return dict(self.tensors)
+        found: dict[str, Tensor] = {}
+        for name in self.tensors:
+            encoding = self.dtypes.get(name)
+            if encoding and re.fullmatch(r"int\d\d|int8", encoding):
+                found[name] = Index(encoding=encoding)
+            else:
+                found[name] = (Weight if name in self.weights else Input)(encoding=encoding)
+        return found
+
+    @cached_property
+    def buffers(self) -> dict[str, Output]:
+        """The arguments that the call writes."""
+        return {name: each for name, each in self.signature.items() if isinstance(each, Output)}
+
+    @cached_property
+    def results(self) -> dict[str, Output]:
+        """All that is judged: what is returned, and then the buffers."""
+        declared = self.outputs if isinstance(self.outputs, Mapping) else {}
+        returned = {name: declared.get(name, Output()) for name in self.outputs}
+        return {
+            name: each for name, each in returned.items() if name not in self.buffers
+        } | self.buffers
+
+    @cached_property
+    def seen_by_oracle(self) -> list[str]:
+        return [name for each in self.results.values() for name in each.depends_on.split()]
+
+    @cached_property
+    def _rows(self) -> Dim:
+        return next((dim for dim in self.dims if dim.independent), self.dims[0])
+
+    @property
+    def row_axis(self) -> int:
+        """Where a sample's shape holds the rows. An op without `dims` may set another number."""
+        return self.dims.index(self._rows) - len(self.dims) if self.dims else -2
+
+    def row_axis_of(self, output: str) -> int:
+        """Counted from the end."""
+        axes = (self.results[output].axes or "").split()
+        return axes.index(self._rows.name) - len(axes) if axes else -2
+
+    def parameters(self, sample: Sample) -> dict[str, Any]:
+        """All of them, checked, in their own types and in call order."""
+        if self.params is None:
+            return dict(sample.params)
+        for name in sample.params.keys() - self.params.keys():
+            problem = (
+                unknown("parameter", name, self.params) if self.params else "it has no parameter"
+            )
+            raise UsageError(f"{self.name}: {problem}")
+        found = {}
+        for name, declared in self.params.items():
+            value = sample.params.get(name, declared.default)
+            try:
+                if value is ...:
+                    raise ValueError("it is missing")
+                found[name] = value if value is declared.default else declared.checked(value)
+            except ValueError as error:
+                raise UsageError(f"{self.name}: the parameter {name}: {error}") from None
+        return found
+
+    def normalised(self, sample: Sample) -> Sample:
+        """In the one form that its id stands for: parameters in order, and defaults left out."""
+        if not self.params:
+            self.parameters(sample)
+            return sample
+        found = self.parameters(sample).items()
+        return replace(sample, params={k: v for k, v in found if v != self.params[k].default})
+
+    def encoding(self, name: str, sample: Sample, dtype: str) -> Encoding:
+        declared = (self.signature.get(name) or self.results[name]).encoding
+        chosen = declared(self.sizes(sample)) if callable(declared) else declared
+        if chosen and chosen not in ENCODINGS:
+            raise UsageError(f"{self.name}, for {name}: {unknown('encoding', chosen, ENCODINGS)}")
+        return ENCODINGS[chosen or dtype]
+
+    def uses_fp8(self, sample: Sample) -> bool:
+        encodings = (self.encoding(name, sample, "float32") for name in self.signature)
+        return self.needs_fp8 or any(each.name == FP8 for each in encodings)
+
+    def check_shape(self, sample: Sample) -> None:
+        if self._too_large(sample):
+            limits = ", ".join(f"{d.name} at most {d.most}" for d in self.dims if d.most < Dim.most)
+            raise UsageError(f"{self.name} takes {limits}")
+
+    def _dim_of_each_axis(self, sample: Sample) -> list[Dim]:
+        spare = len(sample.shape) - sum(dim.axes is None for dim in self.dims)
+        allowed = next((dim.axes for dim in self.dims if dim.axes), range(1))
+        if self.dims and spare not in allowed:
+            names = " x ".join(f"{dim.name}..." if dim.axes else dim.name for dim in self.dims)
+            raise UsageError(f"a shape of {self.name} is {names}, not {sample.shape}")
+        return [dim for dim in self.dims for _ in range(spare if dim.axes else 1)]
+
+    def _too_large(self, sample: Sample) -> bool:
+        dims = self._dim_of_each_axis(sample)
+        return any(size > dim.most for size, dim in zip(sample.shape, dims, strict=False))
+
+    def _with_sizes(self, sample: Sample, changes: Sizes) -> Sample:
+        sizes = {**self.sizes(sample), **changes}
+        shape = Tensor(" ".join(dim.name for dim in self.dims)).shape(sizes)
+        return Sample(shape, sample.params)
+
+    def _each_way(self) -> Iterator[Sample]:
+        """The upstream samples, and the first again with each word or flag that they lack."""
+        samples = self.upstream()
+        yield from samples
+        for name, declared in (self.params or {}).items():
+            seen = [self.parameters(sample)[name] for sample in samples]
+            for value in declared.every_value():
+                if value not in seen:
+                    yield replace(samples[0], params=samples[0].params | {name: value})
+
+    def _check_declaration(self) -> None:
+        """So that a mistake is reported with its line, and not as a red case."""
+        if isinstance(self.tensors, str) or isinstance(self.outputs, str):
+            raise UsageError(f"op {self.name}: `tensors` and `outputs` are collections of names")
+        if (
+            not all(isinstance(each, Tensor) for each in self.signature.values())
+            or not self.signature
+        ):
+            raise UsageError(
+                f"op {self.name}: declare each tensor as Input, Weight, Index and so on"
+            )
+        if not self.results:
+            raise UsageError(
+                f"op {self.name} has no output and no buffer, so nothing could be judged"
+            )
+        if sum(dim.axes is not None for dim in self.dims) > 1:
+            raise UsageError(f"op {self.name}: only one dimension may stand for several axes")
+        for name in set(self.seen_by_oracle) - self.results.keys():
+            raise UsageError(f"op {self.name}: {unknown('output', name, self.results)}")
+        for name, output in self.results.items() if self.dims and self._rows.independent else ():
+            if output.axes is not None and self._rows.name not in output.axes.split():
+                raise UsageError(
+                    f"op {self.name}: {self._rows.name} is independent, but {name} lacks it"
+                )
+        if self.dims or self.params is not None:
+            for sample in self.upstream():
+                self.arguments(sample)
+                self.uses_fp8(sample)
 
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
-
-
-def every_axis(shape: Shape, axes: int) -> list[Sample]:
-    return [Sample(shape, {"dim": dim}) for dim in (*range(axes), *range(-axes, 0))]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from bench.lazy import torch
-from bench.ops.contract import Problem
 from bench.ops.formats import FLOAT32
+from bench.ops.problem import Problem
 
 
 def gated_product(

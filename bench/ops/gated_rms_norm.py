@@ -1,13 +1,18 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Expected, Op, Problem, round_up
+from bench.ops.checks import Expected
+from bench.ops.contract import Op, round_up
 from bench.ops.exponentials import gated_product
 from bench.ops.formats import FLOAT32
+from bench.ops.parameters import Integer, Real
+from bench.ops.problem import Problem
 from bench.ops.sums import rms_errors
+from bench.ops.tensors import ROWS, Dim, Input, Sizes, Weight
 
 EPSILONS = (1e-6, 1e-5, 1e-2, 1e-6, 1e-12)
 
@@ -16,8 +21,13 @@ class GatedRmsNorm(Op):
     """gated_rms_norm(x, gate, weight, n_groups, eps, group). A shape holds the full width."""
 
     name = "gated_rms_norm"
-    tensors = ("x", "gate", "weight")
-    weights = ("weight",)
+    dims = (ROWS, Dim("width"))
+    params: ClassVar = {"n_groups": Integer(1, 1 << 16), "eps": Real(1e-30, 1)}
+    tensors: ClassVar = {
+        "x": Input("rows width", span="group", sharded=True),
+        "gate": Input("rows width", span="group", sharded=True),
+        "weight": Weight("width", sharded=True),
+    }
     distributed = True
 
     def upstream(self) -> list[Sample]:
@@ -27,7 +37,7 @@ class GatedRmsNorm(Op):
             for width, groups in ((64, 1), (64, 2), (64, 4), (100, 5))
         ]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         *rows, width = extent
         choices = [(width, 1), (2 * width, 2), *((width, groups) for groups in (3, 4, 5, 8, 12))]
         return [
@@ -43,13 +53,13 @@ class GatedRmsNorm(Op):
         ]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
+        sample = super().fit(sample, ranks)
         multiple = math.lcm(int(sample.params["n_groups"]), ranks)
         return sample.resized(-1, round_up(sample.shape[-1], multiple))
 
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        span = sample.shape[-1] // int(sample.params["n_groups"])
-        rows = Argument(sample.shape, span, sharded=True)
-        return {"x": rows, "gate": rows, "weight": Argument(sample.shape[-1:], sharded=True)}
+    def sizes(self, sample: Sample) -> Sizes:
+        sizes = super().sizes(sample)
+        return {**sizes, "group": sizes["width"] // sizes["n_groups"]}
 
     def model_shapes(self) -> list[Sample]:
         shapes = [(1024, 64, 4), (16, 8192, 8), (4096, 8192, 1), (4096, 8192, 8), (8192, 4096, 64)]

@@ -2,13 +2,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.model.departures import Departures
-from bench.ops.contract import Argument, Expected, Op, Problem, round_up
-from bench.ops.formats import FORMATS, binade
+from bench.ops.checks import Comparison, Expected, Place
+from bench.ops.contract import Op, round_up
+from bench.ops.formats import FORMATS, Format, binade
+from bench.ops.parameters import Integer
+from bench.ops.problem import Problem
+from bench.ops.tensors import ROWS, Dim, Input
 
 GROUP_SIZES = (128, 64, 32)
 PEAK_FLOOR = 1e-10
@@ -22,6 +27,7 @@ QUOTIENT_ERROR = 2 * SCALE_ERROR
 class Quantiser(Op):
     """What the ops share that return FP8 codes and their scales."""
 
+    dims = (ROWS, Dim("width"))
     outputs = ("q", "scales")
     intermediates = ("scales", "quotients")
     needs_fp8 = True
@@ -46,12 +52,15 @@ class GroupQuant(Quantiser):
     """group_quant(x, group_size): FP8 codes, and one float32 scale per group."""
 
     name = "group_quant"
+    leads_smoke = True  # Libraries make it a custom op, so it exercises the compiler most.
+    params: ClassVar = {"group_size": Integer(1, 1 << 16)}
+    tensors: ClassVar = {"x": Input("rows width", span="group_size")}
 
     def upstream(self) -> list[Sample]:
         shapes = [(128, 4096), (64, 2048), (256, 8192), (32, 1024), (512, 4096)]
         return [Sample(shape, {"group_size": 128}) for shape in shapes]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         samples = [Sample(extent, {"group_size": size}) for size in GROUP_SIZES]
         whole = [s.resized(-1, round_up(extent[-1], int(s.params["group_size"]))) for s in samples]
         return whole + [sample for sample in samples if sample not in whole]
@@ -65,9 +74,6 @@ class GroupQuant(Quantiser):
             for count in counts
             for rows in (1, 3)
         ]
-
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        return {"x": Argument(sample.shape, span=int(sample.params["group_size"]))}
 
     def model_shapes(self) -> list[Sample]:
         shapes = [
@@ -117,15 +123,41 @@ def quantised(problem: Problem, size: int) -> tuple[Expected, ...]:
         least, most = least - error, most + error
     if problem.flushes():
         least.masked_fill_(groups.abs() < problem.format.tiny, 0)
-    below, above = (fp8.nearest(end.clamp_(-rules.fp8_max, rules.fp8_max)) for end in (least, most))
-    half_gap = (above - below).div_(2)
-    code = below.add_(half_gap).flatten(-2)[..., :width]
-    code_bound = half_gap.abs_().masked_fill_(open_codes.unsqueeze(-1), math.inf)
+    codes = nearest_codes(least, most, fp8, rules.fp8_max)
+    code_bound = codes.bound.masked_fill_(open_codes.unsqueeze(-1), math.inf)
     strides = _scale_strides(scale.shape, rules.scale_layout)
     return (
-        Expected(code, code_bound.flatten(-2)[..., :width], fp8.name),
-        Expected(scale, scale_bound, "float32", any_positive=zero_group, strides=strides),
+        Expected(
+            codes.value.flatten(-2)[..., :width], code_bound.flatten(-2)[..., :width], fp8.name
+        ),
+        Scales(scale, scale_bound, "float32", strides, zero_group=zero_group),
     )
+
+
+def nearest_codes(least: torch.Tensor, most: torch.Tensor, fp8: Format, largest: float) -> Expected:
+    """The codes that a quotient between these two may be rounded to. It saturates."""
+    below, above = (fp8.nearest(end.clamp_(-largest, largest)) for end in (least, most))
+    half_gap = (above - below).div_(2)
+    return Expected(below.add_(half_gap), half_gap.abs_(), fp8.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scales(Expected):
+    """A group of zeros may have any positive finite scale."""
+
+    zero_group: torch.Tensor
+
+    def compare(self, got: torch.Tensor) -> Comparison:
+        if not self.zero_group.any():
+            return super().compare(got)
+        usable = (got > 0) & got.isfinite()
+        stand_in = torch.where(usable, self.value, math.nan)
+        found = super().compare(torch.where(self.zero_group, stand_in, got))
+        seen = {"of a zero group": f"{float(got[self.zero_group][0]):.3g}"}
+        return replace(found, observed=found.observed | seen)
+
+    def wanted(self, at: Place) -> str:
+        return "any positive finite number" if self.zero_group[at] else super().wanted(at)
 
 
 def _scale_strides(shape: Shape, layout: str) -> Shape | None:

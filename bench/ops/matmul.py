@@ -1,23 +1,24 @@
 """The inputs of the two ops that pair a matmul with a collective. A shape is (..., M, K, N)."""
 
 import math
+from dataclasses import replace
+from typing import ClassVar
 
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Op, every_axis
+from bench.ops.along_axis import AlongAxis, every_axis
+from bench.ops.tensors import ROWS, Dim, Input, Weight
 
 
-class CollectiveMatmul(Op):
-    tensors = ("a", "b")
-    weights = ("b",)
-    distributed = True
-    row_axis = -3
+class CollectiveMatmul(AlongAxis):
+    dims = (replace(ROWS, axes=range(1, 3)), Dim("depth"), Dim("columns"))
+    tensors: ClassVar = {"a": Input("rows depth", span="depth"), "b": Weight("depth columns")}
     max_width = 8200
 
     def upstream(self) -> list[Sample]:
         # A linear layer stores its weight as (N, K).
         return [Sample((128, 128, 256), {"dim": 0}, layouts={"b": "transposed"})]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         if len(extent) not in (2, 3):
             return []
         *rows, width = extent
@@ -41,7 +42,3 @@ class CollectiveMatmul(Op):
 
     def flops(self, sample: Sample, ranks: int) -> int:
         return 2 * math.prod(sample.shape)
-
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        a, b = sample.shape[:-1], sample.shape[-2:]
-        return {"a": Argument(a, span=a[-1]), "b": Argument(b)}

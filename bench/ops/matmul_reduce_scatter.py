@@ -1,7 +1,9 @@
 from bench.lazy import torch
 from bench.model.cases import Sample
-from bench.ops.contract import Expected, Problem, round_up
+from bench.ops.checks import Expected
+from bench.ops.contract import round_up
 from bench.ops.matmul import CollectiveMatmul
+from bench.ops.problem import Problem
 from bench.ops.sums import dot_products, sum_over_ranks
 
 
@@ -11,9 +13,8 @@ class MatmulReduceScatter(CollectiveMatmul):
     name = "matmul_reduce_scatter"
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
-        axes = len(sample.shape) - 1
-        dim = int(sample.params["dim"]) % axes
-        axis = -1 if dim == axes - 1 else dim
+        sample, axis = super().fit(sample, ranks), self.axis(sample)
+        axis = -1 if axis == -1 else axis - 1  # The product's last axis is the shape's.
         return sample.resized(axis, round_up(sample.shape[axis], ranks))
 
     def expect(self, problem: Problem) -> tuple[Expected, ...]:

@@ -6,10 +6,14 @@ from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Expected, Op, Problem, Setting, round_up
+from bench.ops.checks import Expected
+from bench.ops.contract import Op, Setting, round_up
 from bench.ops.exponentials import softmax_range
 from bench.ops.formats import FLOAT32
+from bench.ops.parameters import Flag, Integer, Real
+from bench.ops.problem import Problem
 from bench.ops.sums import dot_products
+from bench.ops.tensors import Dim, Index, Input, Sizes, Weight
 from bench.probes.bits import Bits
 from bench.probes.paging import Pool
 
@@ -27,7 +31,7 @@ def _sample(shape: Shape, group: int, block: int = 16, gain: float = 1, **more: 
 
 def _pool(sample: Sample) -> Pool:
     sequences, longest = sample.shape[:2]
-    return Pool(sequences, longest, int(sample.params["block"]), "private" in sample.params)
+    return Pool(sequences, longest, int(sample.params["block"]), bool(sample.params.get("private")))
 
 
 class PagedAttention(Op):
@@ -37,17 +41,27 @@ class PagedAttention(Op):
     """
 
     name = "paged_attention"
-    tensors = ("query", *CACHES, "block_tables", "lengths")
-    weights = CACHES
-    dtypes: ClassVar = {"block_tables": "int32", "lengths": "int32"}
+    dims = (Dim("sequences", least=0, independent=True), Dim("longest"), Dim("heads"), Dim("head"))
+    params: ClassVar = {
+        "group": Integer(1, 1024),
+        "block": Integer(1, 4096),
+        "gain": Real(2.0**-10, 2.0**10),
+        "private": Flag(default=False),
+        "vacant_nan": Flag(default=False),
+    }
+    tensors: ClassVar = {
+        "query": Input("sequences heads*group*head", span="head"),
+        **dict.fromkeys(CACHES, Weight("blocks block heads head", span="head")),
+        "block_tables": Index("sequences table_width", encoding="int32"),
+        "lengths": Index("sequences", encoding="int32"),
+    }
     intermediates = ("scores", "query")
-    row_axis = 0
     max_width = 8193
 
     def upstream(self) -> list[Sample]:
         return [_sample((7, 523, 2, 128), 4), _sample((5, 70, 3, 64), 1, block=32)]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         sequences, longest = math.prod(extent[:-1]), -(-extent[-1] // 8)
         return [
             _sample((sequences, longest, heads, head), group, 16, gain)
@@ -70,20 +84,15 @@ class PagedAttention(Op):
             _sample((3, 2049, 1, 32), 3, vacant_nan=1),
         ]
 
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        (sequences, _, heads, head), pool = sample.shape, _pool(sample)
-        return {
-            "query": Argument((sequences, heads * int(sample.params["group"]) * head), span=head),
-            **dict.fromkeys(CACHES, Argument((pool.blocks, pool.block, heads, head), span=head)),
-            "block_tables": Argument((sequences, pool.table_width)),
-            "lengths": Argument((sequences,)),
-        }
+    def sizes(self, sample: Sample) -> Sizes:
+        sizes, pool = super().sizes(sample), _pool(sample)
+        return {**sizes, "blocks": pool.blocks, "table_width": pool.table_width}
 
     def arrange(
         self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits
     ) -> dict[str, torch.Tensor]:
         tables, lengths, vacant = _pool(sample).deal(bits)
-        filling = dict.fromkeys(CACHES, math.nan) if "vacant_nan" in sample.params else VACANT
+        filling = dict.fromkeys(CACHES, math.nan) if sample.params.get("vacant_nan") else VACANT
         caches = {
             name: drawn[name].masked_fill(vacant[..., None, None], filling[name]) for name in CACHES
         }

@@ -1,25 +1,28 @@
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Expected, Op, Problem, every_axis, round_up
+from bench.ops.along_axis import AlongAxis, every_axis
+from bench.ops.checks import Expected
+from bench.ops.contract import round_up
+from bench.ops.problem import Problem
 from bench.ops.sums import message_sizes, sum_over_ranks
 
 
-class ReduceScatter(Op):
+class ReduceScatter(AlongAxis):
     """reduce_scatter(x, dim, group): this rank's slice, along dim, of the sum."""
 
     name = "reduce_scatter"
-    distributed = only_communicates = True
+    only_communicates = True
 
     def upstream(self) -> list[Sample]:
         return [Sample((128, 256), {"dim": 0})]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         return every_axis(extent, len(extent))
 
     def corners(self) -> list[Sample]:
         return message_sizes(dim=0)
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
-        dim = int(sample.params["dim"])
+        sample, dim = super().fit(sample, ranks), self.axis(sample)
         return sample.resized(dim, round_up(sample.shape[dim], ranks))
 
     def model_shapes(self) -> list[Sample]:

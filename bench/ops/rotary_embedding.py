@@ -1,13 +1,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Expected, Op, Problem, Setting, round_up
+from bench.ops.checks import Expected
+from bench.ops.contract import Op, Setting, round_up
 from bench.ops.formats import FLOAT32
-from bench.probes.bits import Bits
+from bench.ops.parameters import Flag, Integer
+from bench.ops.problem import Problem
+from bench.ops.tensors import ROWS, Dim, Index, Input, Sizes, Weight
 
 
 def _sample(shape: Shape, group: int, neox: int, part: int = 1, table: int = 67) -> Sample:
@@ -22,17 +26,26 @@ class RotaryEmbedding(Op):
     """
 
     name = "rotary_embedding"
-    tensors = ("query", "key", "positions", "cos_sin")
-    weights = ("cos_sin",)
-    dtypes: ClassVar = {"positions": "int64"}
+    dims = (replace(ROWS, axes=range(1, 7)), Dim("heads"), Dim("head"))
+    params: ClassVar = {
+        "group": Integer(1, 1024),
+        "neox": Flag(),
+        "part": Integer(1, 64),
+        "table": Integer(1, 1 << 24),
+    }
+    tensors: ClassVar = {
+        "query": Input("rows heads*group*head", span="head"),
+        "key": Input("rows heads*head", span="head"),
+        "positions": Index("rows", below="table"),
+        "cos_sin": Weight("table turning"),
+    }
     outputs = ("query", "key")
-    row_axis = -3
     max_width = 16385
 
     def upstream(self) -> list[Sample]:
         return [_sample((33, 2, 128), 4, 1, table=2048), _sample((11, 3, 64), 1, 0, part=2)]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         *rows, width = extent
         ways = [(32, 4, 1, 1), (64, 2, 0, 1), (128, 1, 1, 2), (80, 1, 0, 4)]
         if width <= 512:
@@ -48,25 +61,12 @@ class RotaryEmbedding(Op):
         return [*heads, _sample((9, 1, 8), 2, 1, table=70001), _sample((3, 1, 64), 128, 0)]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
+        sample = super().fit(sample, ranks)
         return sample.resized(-1, round_up(sample.shape[-1], 2 * int(sample.params["part"])))
 
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        *rows, heads, head = sample.shape
-        group, _, part, table = map(int, sample.params.values())
-        return {
-            "query": Argument((*rows, heads * group * head), span=head),
-            "key": Argument((*rows, heads * head), span=head),
-            "positions": Argument(tuple(rows)),
-            "cos_sin": Argument((table, head // part)),
-        }
-
-    def arrange(
-        self, sample: Sample, drawn: dict[str, torch.Tensor], bits: Bits
-    ) -> dict[str, torch.Tensor]:
-        last = int(sample.params["table"]) - 1
-        positions = bits.integers((1, *sample.shape[:-2]), 0, last)
-        positions.view(-1)[1:2], positions.view(-1)[2:3] = last, 0
-        return {"positions": positions}
+    def sizes(self, sample: Sample) -> Sizes:
+        sizes = super().sizes(sample)
+        return {**sizes, "turning": sizes["head"] // sizes["part"]}
 
     def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
         return sample.shape[-1], sample.params["neox"] == 1

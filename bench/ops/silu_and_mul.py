@@ -1,18 +1,23 @@
+from typing import ClassVar
+
 from bench.model.cases import Sample
-from bench.ops.contract import Argument, Expected, Op, Problem
+from bench.ops.checks import Expected
+from bench.ops.contract import Op
 from bench.ops.exponentials import gated_product
+from bench.ops.problem import Problem
+from bench.ops.tensors import ROWS, Dim, Input
 
 
 class SiluAndMul(Op):
     """silu_and_mul(x): silu of each row's first half, times its second. A shape is the output's."""
 
     name = "silu_and_mul"
+    dims = (ROWS, Dim("width"))
+    params: ClassVar = {}
+    tensors: ClassVar = {"x": Input("rows 2*width")}
 
     def upstream(self) -> list[Sample]:
         return [Sample((83, 512)), Sample((7, 13824))]
-
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        return {"x": Argument((*sample.shape[:-1], 2 * sample.shape[-1]))}
 
     def model_shapes(self) -> list[Sample]:
         return [Sample(shape) for shape in ((16, 18432), (4096, 2048), (4096, 14336))]

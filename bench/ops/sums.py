@@ -6,8 +6,9 @@ import math
 
 from bench.lazy import torch
 from bench.model.cases import Sample
-from bench.ops.contract import Expected, Problem
+from bench.ops.checks import Expected
 from bench.ops.formats import FLOAT32
+from bench.ops.problem import Problem
 
 EXACT_IN_FLOAT32 = 2.0**22
 """Integer sums below this are exact even in matrix units, which align and truncate addends."""

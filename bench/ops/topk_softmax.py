@@ -1,13 +1,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import ClassVar
 
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
-from bench.ops.contract import Argument, Expected, Op, Problem, Setting
+from bench.ops.checks import Expected, OneOf
+from bench.ops.contract import Op
 from bench.ops.exponentials import softmax_range
 from bench.ops.formats import FLOAT32
+from bench.ops.parameters import Flag, Integer
+from bench.ops.problem import Problem
+from bench.ops.tensors import ROWS, Dim, Input
 
 
 def _sample(shape: Shape, k: int, renormalize: int, values: str = "normal") -> Sample:
@@ -18,7 +22,9 @@ class TopkSoftmax(Op):
     """topk_softmax(logits, k, renormalize): each row's k likeliest experts, likeliest first."""
 
     name = "topk_softmax"
-    tensors = ("logits",)
+    dims = (ROWS, Dim("experts"))
+    params: ClassVar = {"k": Integer(1, 1024), "renormalize": Flag()}
+    tensors: ClassVar = {"logits": Input("rows experts", span="experts")}
     outputs = ("weights", "ids")
     intermediates = ("weights", "probabilities")
     max_width = 2049
@@ -26,7 +32,7 @@ class TopkSoftmax(Op):
     def upstream(self) -> list[Sample]:
         return [_sample((33, 256), 8, 1), _sample((83, 60), 4, 0)]
 
-    def variants(self, extent: Shape) -> list[Sample]:
+    def rotation(self, extent: Shape) -> list[Sample]:
         ways = ((4, 0), (8, 1), (1, 0), (2, 1))
         return [_sample(extent, min(k, extent[-1]), renormalize) for k, renormalize in ways]
 
@@ -39,13 +45,8 @@ class TopkSoftmax(Op):
         ]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
+        sample = super().fit(sample, ranks)
         return sample.resized(-1, max(sample.shape[-1], int(sample.params["k"])))
-
-    def arguments(self, sample: Sample) -> dict[str, Argument]:
-        return {"logits": Argument(sample.shape, span=sample.shape[-1])}
-
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
-        return sample.params["k"], sample.params["renormalize"] == 1
 
     def model_shapes(self) -> list[Sample]:
         return [_sample((16, 256), 8, 1), _sample((8192, 256), 8, 1), _sample((8192, 8), 2, 1)]
@@ -70,7 +71,7 @@ class TopkSoftmax(Op):
         tied = (choices.count_nonzero(-1) > 1).double() * experts
         return (
             Expected(weights, bound, "float32"),
-            Expected(
+            OneOf(
                 ids.double(), tied.masked_fill_(bound.isnan(), math.inf), "int32", choices=choices
             ),
         )

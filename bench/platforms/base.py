@@ -69,7 +69,7 @@ class Platform(ABC):
     def cannot_run(self, case: Case, provider: Provider) -> str | None:
         if case.mode in ("graph", "reduce-overhead") and not self.has_graphs:
             return f"{self.name} has no graph capture"
-        if OPS[case.op].needs_fp8 and not self.hardware.fp8:
+        if not self.hardware.fp8 and OPS[case.op].uses_fp8(case.sample):
             return f"{self.hardware.arch} has no FP8 (e4m3)"
         return None
 

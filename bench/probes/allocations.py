@@ -67,7 +67,7 @@ class GuardedAllocations(TorchFunctionMode):
         return None
 
 
-def soil(sizes: Iterable[int], device: torch.device, dirt: int) -> None:
+def dirty_free_blocks(sizes: Iterable[int], device: torch.device, dirt: int) -> None:
     """Leave dirt in the free blocks that native code is about to be given."""
     blocks = [
         torch.full((size,), dirt, dtype=torch.uint8, device=device)

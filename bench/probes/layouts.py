@@ -50,6 +50,7 @@ _STRIDES: dict[str, Callable[[Shape], Sequence[int]]] = {
     ],
     "far": lambda shape: [(1 << 31) // max(shape[0] - 1, 1) + 4096, *_strides(shape)[1:]],
 }
+LAYOUTS = tuple(layout for layout in _STRIDES if layout != "dense")
 _OFFSETS = {"offset": 1, "padded": 3, "sliced": 64}
 
 
@@ -58,10 +59,18 @@ def _short_axis(values: torch.Tensor, shape: Sequence[int]) -> int | None:
     return next((axis for axis, size in enumerate(shape) if values.shape[axis] < size), None)
 
 
+def repeated_to(values: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """The rows of a tile, again and again until they fill the shape."""
+    if (axis := _short_axis(values, shape)) is None:
+        return values
+    rows = torch.arange(shape[axis]) % values.shape[axis]
+    return as_integers(values).index_select(axis, rows).view(values.dtype)
+
+
 def _poison(cells: torch.Tensor, poison: float) -> None:
     """Fill with `poison`, or the nearest thing to it that the dtype has."""
     if not cells.is_floating_point():
-        poison = -1
+        poison = -1 if cells.dtype.is_signed else 255
     elif cells.element_size() == 1:
         poison = -240.0 if math.isfinite(poison) else math.nan
     cells.fill_(poison)
@@ -90,7 +99,7 @@ class Placed:
     def write(self, values: torch.Tensor) -> None:
         """Fill with `values`, repeating their rows if there are too few."""
         cells = self._cells
-        values = values[: len(cells)]
+        values = values[: len(cells)] if cells.ndim else values
         if (axis := _short_axis(values, cells.shape)) is None:
             cells.copy_(values)
             return
@@ -106,7 +115,7 @@ class Placed:
         self.write(values)
         self._before = self._watched.clone()
 
-    def spoil(self) -> None:
+    def overwrite(self) -> None:
         _poison(self._cells, math.nan)
 
     def changed(self) -> bool:
@@ -154,9 +163,11 @@ def _block_shape(shape: Shape, layout: str) -> Shape:
         return (min(shape[0], 1), *shape[1:])
     if layout in ("transposed", "permuted"):
         return tuple(_VIEWS[layout](torch.empty(shape, device="meta"), shape).shape)
+    if layout == "dense":
+        return shape
     block = list(shape)
     axis = -2 if layout == "packed" and len(shape) > 1 else -1
-    block[axis] += {"dense": 0, "padded": 3, "packed": 2}.get(layout, shape[-1])
+    block[axis] += {"padded": 3, "packed": 2}.get(layout, shape[-1])
     return tuple(block)
 
 
@@ -172,9 +183,7 @@ class Copied:
         self.arm(values, math.nan)
 
     def arm(self, values: torch.Tensor, poison: float) -> None:
-        if (axis := _short_axis(values, self._shape)) is not None:
-            rows = torch.arange(self._shape[axis]) % values.shape[axis]
-            values = as_integers(values).index_select(axis, rows).view(values.dtype)
+        values = repeated_to(values, self._shape)
         self._before = values.new_empty(_block_shape(self._shape, self._layout))
         _poison(self._before, poison)
         if self._layout == "broadcast":
@@ -187,11 +196,11 @@ class Copied:
     def _view(self, block: torch.Tensor) -> torch.Tensor:
         return _VIEWS[self._layout](block, self._shape)
 
-    def spoil(self) -> None:
+    def overwrite(self) -> None:
         """There is no memory to overwrite: the next `write` makes a new tensor."""
 
     def changed(self) -> bool:
-        return not same_bits(self.tensor.cpu(), self._before)
+        return not same_bits(self.tensor.cpu(), self._view(self._before))
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
         after = self._block.to("cpu", copy=True)

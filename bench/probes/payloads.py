@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from bench.lazy import torch
 from bench.model.cases import Case, Sample, Shape
 from bench.model.departures import Departures
-from bench.ops import OPS, Argument
+from bench.model.errors import UsageError
+from bench.ops import OPS, Argument, Index, Op
+from bench.ops.encodings import Encoding
 from bench.ops.formats import FORMATS, FP8
 from bench.probes.bits import Bits
 from bench.probes.values import Draw, fill
@@ -15,32 +19,57 @@ TILE_ROWS = 61
 
 
 def draw_payload(case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
-    """Each argument, stacked by group rank. Providers and modes get the same data."""
+    """Each argument as it is stored, stacked by group rank. It is the same for every provider."""
     op, ranks = OPS[case.op], case.group_size
     if sample.tiled:
         sample = sample.resized(op.row_axis, min(sample.shape[op.row_axis], TILE_ROWS))
-    arguments, drawn = op.arguments(sample), {}
+    arguments, sizes = op.arguments(sample), op.sizes(sample)
+    encodings = {name: op.encoding(name, sample, case.dtype) for name in arguments}
     prefix = f"{case.op}/{case.dtype}/{sample.name}"
+    aim = sample.aim or next(iter(patterned(op, sample)), "")
+    bits, drawn = Bits(f"{prefix}/{stream}"), {}
     for name, argument in arguments.items():
-        if op.holds_indices(name):
-            continue
-        key, number = f"{prefix}/{name}/{stream}", FORMATS[op.dtypes.get(name, case.dtype)]
-        aimed = name == (sample.aim or op.tensors[0])
-        sources = 1 if argument.sharded else ranks
-        tensors = [
-            fill(sample.values, Draw(key, argument.shape, argument.span, number, r, sources), aimed)
-            for r in range(sources)
-        ]
-        shards = tensors[0].tensor_split(ranks, -1) if argument.sharded else tensors
-        drawn[name] = torch.stack(shards)
-    drawn |= op.arrange(sample, drawn, Bits(f"{prefix}/{stream}"))
+        declared, sources = op.signature[name], 1 if argument.sharded else ranks
+        if isinstance(declared, Index):
+            tensors = [declared.draw(bits, argument.shape, sizes) for _ in range(sources)]
+        else:
+            key, pattern = f"{prefix}/{name}/{stream}", (sample.values, name == aim)
+            tensors = [
+                _values(argument, encodings[name], *pattern, key, rank, sources)
+                for rank in range(sources)
+            ]
+        if own := [tensor for tensor in tensors if tensor is not None]:
+            drawn[name] = torch.stack(own[0].tensor_split(ranks, -1) if argument.sharded else own)
+    drawn |= op.arrange(sample, drawn, bits)
     payload = {}
     for name in arguments:
-        stacked = drawn[name].to(getattr(torch, op.dtypes.get(name, case.dtype)))
+        if name not in drawn:
+            raise UsageError(f"{op.name} must give its indices {name} a range, or `arrange` them")
+        stacked = drawn[name].to(encodings[name].dtype)
         if sample.layouts.get(name) == "broadcast":
             stacked = stacked[:, :1].expand_as(stacked)
         payload[name] = stacked
     return payload
+
+
+def _values(
+    argument: Argument,
+    encoding: Encoding,
+    pattern: str,
+    aimed: bool,
+    key: str,
+    rank: int,
+    ranks: int,
+) -> torch.Tensor:
+    if encoding.format is None:
+        return encoding.random(Bits(f"{key}/{rank}"), argument.shape)
+    draw = Draw(key, argument.shape or (1,), max(argument.span, 1), encoding.format, rank, ranks)
+    return fill(pattern, draw, aimed).reshape(argument.shape)
+
+
+def patterned(op: Op, sample: Sample) -> list[str]:
+    """The tensors at which a value pattern can be aimed."""
+    return [name for name in op.signature if op.encoding(name, sample, "float32").format]
 
 
 def as_given(values: torch.Tensor, departures: Departures) -> torch.Tensor:
@@ -50,6 +79,20 @@ def as_given(values: torch.Tensor, departures: Departures) -> torch.Tensor:
     return (values.float() / 2).to(FORMATS[departures.fp8_dtype].dtype)
 
 
-def shape_on_rank(argument: Argument, ranks: int) -> Shape:
-    *rows, width = argument.shape
-    return (*rows, width // ranks if argument.sharded else width)
+def shapes_on_rank(case: Case, sample: Sample) -> dict[str, Shape]:
+    """Of each argument as one rank stores it."""
+    op, shapes = OPS[case.op], {}
+    for name, argument in op.arguments(sample).items():
+        shape = argument.shape
+        if argument.sharded:
+            shape = (*shape[:-1], shape[-1] // case.group_size)
+        shapes[name] = op.encoding(name, sample, case.dtype).stored_shape(shape)
+    return shapes
+
+
+def largest_tensor(op: Op, sample: Sample) -> int:
+    return max(math.prod(argument.shape) for argument in op.arguments(sample).values())
+
+
+def is_past_int32(op: Op, sample: Sample) -> bool:
+    return sample.tiled and largest_tensor(op, sample) >= 1 << 31

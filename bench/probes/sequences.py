@@ -1,5 +1,6 @@
 """Call sequences. Results are judged after the last call, so every rank makes every call."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bench.model.cases import Case
@@ -43,6 +44,21 @@ def _burst(calls: int, ranks: int, sizes: tuple[int, ...] = (0,)) -> list[Step]:
     ]
 
 
+SEQUENCES: dict[str, Callable[[int], list[Step]]] = {
+    "once": lambda ranks: [Step()],
+    "timed": lambda ranks: [Step()],
+    "twice": lambda ranks: [Step(0), Step(1)],
+    "again": lambda ranks: [Step(0), Step(1), Step(0)],
+    "replays": lambda ranks: [Step(payload) for payload in (0, 1, 2, 1, 0)],
+    "tour": lambda ranks: [Step(), *(Step(values=pattern) for pattern in TOUR)],
+    "sizes": lambda ranks: [Step(n, rows * ranks) for n, rows in enumerate((5, 1, 11, 2, 0, 5))],
+    "interleaved": lambda ranks: [
+        Step(n % 7, (0, 3, 1)[n % 3] * ranks, eager=n % 4 == 3) for n in range(24)
+    ],
+    "burst": lambda ranks: _burst(300, ranks),
+    "churn": lambda ranks: _burst(80, ranks, sizes=(0, 7 * ranks, ranks)),
+    "marathon": lambda ranks: _burst(1100, ranks),
+}
 _MODE_DEFAULTS = {
     "compile": "again",
     "compile-dynamic": "sizes",
@@ -53,30 +69,9 @@ _MODE_DEFAULTS = {
 
 def steps(case: Case) -> list[Step]:
     """The calls of a case. Outside eager mode, each size is first called eagerly."""
-    ranks = case.group_size
-    match case.sample.sequence or _MODE_DEFAULTS.get(case.mode, "once"):
-        case "once" | "timed":
-            calls = [Step()]
-        case "twice":
-            calls = [Step(0), Step(1)]
-        case "again":
-            calls = [Step(0), Step(1), Step(0)]
-        case "replays":
-            calls = [Step(payload) for payload in (0, 1, 2, 1, 0)]
-        case "tour":
-            calls = [Step(), *(Step(values=pattern) for pattern in TOUR)]
-        case "sizes":
-            calls = [Step(n, rows * ranks) for n, rows in enumerate((5, 1, 11, 2, 0, 5))]
-        case "interleaved":
-            calls = [Step(n % 7, (0, 3, 1)[n % 3] * ranks, eager=n % 4 == 3) for n in range(24)]
-        case "burst":
-            calls = _burst(300, ranks)
-        case "churn":
-            calls = _burst(80, ranks, sizes=(0, 7 * ranks, ranks))
-        case "marathon":
-            calls = _burst(1100, ranks)
-        case other:
-            raise ValueError(f"unknown sequence {other!r}")
+    calls = SEQUENCES[case.sample.sequence or _MODE_DEFAULTS.get(case.mode, "once")](
+        case.group_size
+    )
     calls = calls[: case.sample.calls or None]
     if case.mode == "eager":
         return calls

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
 from bench.platforms import current
-from bench.probes.payloads import draw_payload, shape_on_rank
+from bench.probes.oracle import Payload, expect
+from bench.probes.payloads import draw_payload, shapes_on_rank
 from bench.registry import PROVIDERS
 from bench.repro import tensors
-from bench.runner.oracle import Payload, expect
 
 STACK_PACKAGES = Path("/opt/accel-bench-stack/requirements.txt")
 
@@ -41,13 +42,13 @@ def draw_and_note(folder: Path, case: Case, sample: Sample, stream: str) -> dict
 def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, bytes]:
     departures = Departures.of({**current().hardware.departures, **declared}, failing.dtype)
     inputs: dict[str, torch.Tensor] = {}
-    expected = {}
+    op, expected = OPS[failing.op], {}
     for case, sample, stream in (pickle.loads(n.read_bytes()) for n in sorted(notes.iterdir())):
         key, everyone = input_key(case, sample, stream), draw_payload(case, sample, stream)
         inputs |= {f"{key}/{name}": stacked for name, stacked in everyone.items()}
-        for rank in range(case.group_size if case == failing else 0):
+        for rank in range(case.group_size if case == failing and not op.seen_by_oracle else 0):
             outputs = expect(case, Payload(sample, everyone, {}), rank, departures, may_flush=True)
-            for name, output in zip(OPS[case.op].outputs, outputs, strict=True):
+            for name, output in zip(op.results, outputs, strict=True):
                 expected[f"{key}/rank{rank}/{name}/value"] = output.value
                 expected[f"{key}/rank{rank}/{name}/bound"] = output.bound
     package = Path(bench.__file__).parent
@@ -68,17 +69,20 @@ def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, 
 def the_call(case: Case) -> str:
     """The call with its arguments, and the adapter's source."""
     op, function = OPS[case.op], PROVIDERS[case.op, case.provider].function
-    arguments, sample, ranks = [], case.sample, case.group_size
-    shapes = {name: shape_on_rank(each, ranks) for name, each in op.arguments(sample).items()}
+    arguments, ranks = [], case.group_size
+    sample = replace(case.sample, params=op.parameters(case.sample))
+    shapes = shapes_on_rank(case, sample)
     for name, shape in shapes.items():
         view = f", {sample.layouts[name]} view" if name in sample.layouts else ""
-        arguments.append(f"{name}=<{op.dtypes.get(name, case.dtype)} {list(shape)}{view}>")
-    scalars = op.scalars(
-        sample, Setting(getattr(torch, case.dtype), shapes[op.tensors[0]][0], 0, ranks)
-    )
+        arguments.append(
+            f"{name}=<{op.encoding(name, sample, case.dtype).name} {list(shape)}{view}>"
+        )
+    rows = (*next(iter(shapes.values())), 1)[0]
+    scalars = op.scalars(sample, Setting(getattr(torch, case.dtype), rows, 0, ranks))
     named = scalars == tuple(sample.params.values())
-    arguments += [f"{k}={v}" for k, v in sample.params.items()] if named else map(str, scalars)
-    arguments += [f"group=<{case.group_size} of {case.world_size} ranks>"] * op.distributed
+    arguments += [f"{k}={v!r}" for k, v in sample.params.items()] if named else map(repr, scalars)
+    if op.distributed:
+        arguments.append(f"group=<{ranks} of {case.world_size} ranks>")
     text = f"{case.op}({', '.join(arguments)})"
     with suppress(OSError, TypeError):  # A partial or a builtin has no source.
         lines, first = inspect.getsourcelines(function)

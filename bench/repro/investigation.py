@@ -4,11 +4,11 @@ import base64
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench.model.cases import Case, format_1_id
+from bench.model.cases import Case
 from bench.model.events import (
     BundleFile,
     Confirmed,
@@ -16,23 +16,21 @@ from bench.model.events import (
 )
 from bench.model.job import Job
 from bench.model.results import Kind, Result
-from bench.platforms import current
+from bench.planning.named import case_named
 from bench.repro import export
 from bench.repro.attempts import Attempts, Run, attempts, signature
 from bench.repro.order import Order, tries_needed
 from bench.repro.shrink import Shrinker, elements, fit
 from bench.runner import environment
 from bench.runner.events import Events
-from bench.suites import make_plan
 
 HANG_SECONDS = {False: 1.0, True: 20.0}
 """By whether the ranks start slowly. The stack must match too, so a slow call is not a hang."""
 CHUNK_BYTES = 1 << 19
 
 
-def _look_up(job: Job) -> dict[str, Case]:
-    plan = make_plan(job, current().hardware.devices, lambda _: None)
-    return {name: case for case in plan.cases for name in (format_1_id(case.id), case.id)}
+def _look_up(ids: Sequence[str]) -> dict[str, Case]:
+    return {name: case_named(name) for name in ids}
 
 
 class Suspect:
@@ -60,7 +58,7 @@ class Suspect:
 
 def investigate(job: Job, order: Order, events: Events, folder: Path) -> None:
     with attempts(job, folder) as session:
-        cases = session.scout.ask(_look_up, replace(job, cases=[name for name, _ in order.runs]))
+        cases = session.scout.ask(_look_up, [name for name, _ in order.runs])
         *earlier, last = [(cases[name], seed) for name, seed in order.runs]
         suspect = Suspect(session, order, last[0])
         related = [
@@ -129,7 +127,7 @@ def _shrink_and_export(
             events.send(BundleFile(name, chunk))
     events.send(
         Shrunk(
-            runs=[asdict(case) | {"seed": seed} for case, seed in runs],
+            runs=[case.to_json() | {"seed": seed} for case, seed in runs],
             id=runs[-1][0].id,
             message=original.message,
             failed=rate[0],

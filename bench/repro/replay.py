@@ -18,10 +18,6 @@ from bench.runner.rank import Draw
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
 
 
-def _run(sample: Mapping[str, Any], seed: int, **axes: Any) -> Run:
-    return Case(**axes, sample=Sample(**{**sample, "shape": tuple(sample["shape"])})), seed
-
-
 @cache
 def _stored_inputs(file: Path) -> dict[str, dict[str, torch.Tensor]]:
     inputs: dict[str, dict[str, torch.Tensor]] = {}
@@ -37,7 +33,10 @@ def _draw(file: Path, case: Case, sample: Sample, stream: str) -> dict[str, torc
 
 def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **settings: Any) -> int:
     job = Job(plugins=[str(folder / name) for name in settings.pop("plugins")], **settings)
-    draw, runs = partial(_draw, folder / "inputs.safetensors"), [_run(**case) for case in cases]
+    draw, runs = (
+        partial(_draw, folder / "inputs.safetensors"),
+        [(Case.from_json(case), case["seed"]) for case in cases],
+    )
     code = run_guarded(partial(_replay, job, draw, runs, tries), COULD_NOT_RUN)
     return code if code in (FIXED, PRESENT) else COULD_NOT_RUN
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bench.model.cases import Case, Sample
 from bench.ops import OPS
+from bench.probes.payloads import shapes_on_rank
 from bench.probes.sequences import steps
 from bench.repro.attempts import Run
 from bench.repro.rules import rule_for, sizes_to_probe
@@ -25,8 +26,7 @@ def fit(case: Case) -> Case:
 
 def elements(case: Case) -> int:
     """In the tensors that one rank is given."""
-    arguments = OPS[case.op].arguments(case.sample).values()
-    return sum(math.prod(a.shape) // (case.group_size if a.sharded else 1) for a in arguments)
+    return sum(map(math.prod, shapes_on_rank(case, case.sample).values()))
 
 
 def _with(case: Case, **traits: object) -> Case:

@@ -15,6 +15,8 @@ _CODES = {
     torch.float8_e4m3fnuz: "F8_E4M3FNUZ",
     torch.int64: "I64",
     torch.int32: "I32",
+    torch.int16: "I16",
+    torch.int8: "I8",
     torch.uint8: "U8",
     torch.bool: "BOOL",
 }

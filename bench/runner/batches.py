@@ -8,7 +8,7 @@ from functools import cache
 from bench.model.cases import COMPILED_MODES, Case
 from bench.model.job import Job
 from bench.ops import OPS
-from bench.probes.coverage import is_past_int32
+from bench.probes.payloads import is_past_int32
 from bench.registry import PROVIDERS, plugins_for
 
 _BATCH_SIZES = {"likely red": 1000, "compiled": 2, "plain": 200, "huge": 200}

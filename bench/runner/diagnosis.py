@@ -1,13 +1,14 @@
-"""Words a mismatch: the worst element, and the pattern that the errors form."""
+"""Measures and words a mismatch: the worst element, and the pattern that the errors form."""
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import torch
 
+from bench.ops import Expected
 from bench.probes.allocations import DIRT
 from bench.probes.layouts import as_integers
-from bench.runner.comparison import Mismatch
 
 _RATIOS = {
     -1.0: "the expected value negated",
@@ -16,8 +17,41 @@ _RATIOS = {
 }
 
 
+@dataclass(frozen=True)
+class Mismatch:
+    got: torch.Tensor
+    expected: Expected
+    wrong: torch.Tensor
+    excess: torch.Tensor
+    """The error as a share of its bound."""
+    first_row: int = 0
+    row_axis: int = -2
+
+    @property
+    def nonfinite(self) -> bool:
+        finite = self.got.isfinite()
+        if self.expected.measures_error:
+            finite &= self.expected.value.isfinite()
+        return bool((self.wrong & ~finite).any())
+
+    @property
+    def error(self) -> float | None:
+        """As `Violation.error` defines it."""
+        if not self.expected.measures_error:
+            return 1.0
+        value = self.expected.value
+        errors = (self.got - value).abs_()
+        if not (counted := self.wrong & errors.isfinite()).any():
+            return None
+        sizes = value.abs().masked_fill_(~(value + self.expected.bound).isfinite(), 0)
+        peaks = sizes.amax(-1, keepdim=True)
+        return float(errors.div_(peaks.masked_fill_(peaks == 0, 1))[counted].max())
+
+
 def looks_unwritten(output: torch.Tensor, mismatch: Mismatch) -> bool:
     """Whether each wrong element has the bits with which fresh memory is filled."""
+    if not output.is_floating_point() and output.itemsize == 1:  # Any byte is an ordinary value.
+        return False
     found = as_integers(output.cpu())[mismatch.wrong].view(torch.uint8).unique().tolist()
     if len(found) > 1 or found[0] not in DIRT:
         return False
@@ -37,23 +71,15 @@ def describe(
 ) -> str:
     got, expected, wrong = mismatch.got, mismatch.expected, mismatch.wrong
     badness = mismatch.excess.nan_to_num(nan=math.inf).masked_fill(~wrong, -1)
-    at = tuple(int(i) for i in torch.unravel_index(badness.argmax(), got.shape))
-    index = [i + mismatch.first_row if axis == got.ndim - 2 else i for axis, i in enumerate(at)]
-    wanted = f"{float(expected.value[at]):.9g}, bound {float(expected.bound[at]):.3g}"
-    if expected.any_positive is not None and expected.any_positive[at]:
-        wanted = "any positive finite number"
-    if expected.choices is not None:
-        allowed = expected.choices[at].nonzero().flatten().tolist()
-        wanted = f"one of {allowed[:8]} and more" if len(allowed) > 8 else f"one of {allowed}"
-        if not expected.bound[at].isfinite():
-            wanted = f"any index below {expected.choices.shape[-1]}"
-        wanted += ", once in its row"
+    at = tuple(int(i) for i in torch.unravel_index(badness.argmax(), got.shape)) if got.ndim else ()
+    rows = got.ndim + mismatch.row_axis
+    index = [i + mismatch.first_row if axis == rows else i for axis, i in enumerate(at)]
     count = f"{int(wrong.sum())} of {wrong.numel()} elements are off {part}".strip()
-    worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {wanted}"
-    patterns = [] if part else list(_places(wrong))
+    worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {expected.wanted(at)}"
+    patterns = [] if part or not got.ndim else list(_places(wrong))
     if unwritten:
         patterns.append("all of them with the bits that unwritten memory has here")
-    elif expected.choices is None:
+    elif expected.measures_error:
         patterns += _values(mismatch, lookalikes)
     return "; ".join([f"{name}: {count}", worst, *patterns])
 

@@ -1,5 +1,6 @@
 """Holds a trial's recorded results to the op's oracle."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,10 +10,10 @@ from bench.model.cases import Case, Shape
 from bench.model.departures import Departures
 from bench.model.results import Kind, Violation
 from bench.ops import OPS, Expected
+from bench.ops.encodings import Packed, encoding_named
 from bench.probes.layouts import same_bits
-from bench.runner.comparison import Mismatch, compare
-from bench.runner.diagnosis import describe, looks_unwritten
-from bench.runner.oracle import Payload, expect, judged_share
+from bench.probes.oracle import Payload, expect
+from bench.runner.diagnosis import Mismatch, describe, looks_unwritten
 from bench.runner.tiles import Piece, digest, pieces_of
 from bench.runner.verdicts import Verdict, worst_of_each
 
@@ -24,8 +25,8 @@ class Record:
     payload: Payload
     first_seen: list[torch.Tensor]
     """Copies made as soon as the call returned."""
-    kept: list[torch.Tensor] | None
-    """The results themselves, where they must stay valid."""
+    kept: list[torch.Tensor]
+    """The results themselves, of as many as must stay valid."""
     strides: list[Shape]
     devices: list[torch.device]
 
@@ -50,10 +51,11 @@ class Judge:
     ) -> None:
         """A `brief` judge does not word what it finds."""
         self._case, self._op, self._rank = case, OPS[case.op], rank
+        self._names = list(self._op.results)
         self._departures, self._device = departures, device
         self._expectations: dict[tuple[Payload, bool], list[Expected]] = {}
         self._findings: dict[tuple[Payload, int], Finding] = {}
-        self._described = set(self._op.outputs if brief else ())
+        self._described = set(self._names if brief else ())
         self._digests: list[int] = []
         self.verdict = Verdict("passed")
         """The figures and observations so far."""
@@ -68,9 +70,23 @@ class Judge:
         for number, record in enumerate(records):
             call = f"call {number + 1} of {len(records)}: " if len(records) > 1 else ""
             earlier = records[max(number - 2, 0) : number][::-1]
-            for index in range(len(self._op.outputs)):
+            if trouble := self._unusable_outputs(record):
+                yield replace(trouble, message=call + trouble.message)
+                continue
+            for index in range(len(self._names)):
                 for violation in self._check_output(record, index, earlier):
                     yield replace(violation, message=call + violation.message)
+
+    def _unusable_outputs(self, record: Record) -> Violation | None:
+        """An oracle that reads an actual output may trip over a wrong one."""
+        try:
+            if record.payload.actual:
+                self._expect(record.payload)
+        except (IndexError, RuntimeError, ValueError) as error:
+            name = self._op.seen_by_oracle[0]
+            message = f"no reference follows from {name} as it was returned ({error})"
+            return Violation(Kind.WRONG_VALUE, message, name, 1.0, wrong_share=1.0)
+        return None
 
     def _expect(self, payload: Payload, may_flush: bool = False) -> list[Expected]:
         if (payload, may_flush) not in self._expectations:
@@ -82,12 +98,14 @@ class Judge:
     def _check_output(
         self, record: Record, index: int, earlier: Sequence[Record]
     ) -> Iterator[Violation]:
-        name, got, sample = self._op.outputs[index], record.first_seen[index], record.payload.sample
+        name, got, sample = self._names[index], record.first_seen[index], record.payload.sample
         expected, device = self._expect(record.payload)[index], record.devices[index]
-        shape = list(expected.value.shape)
+        encoding, full = encoding_named(expected.dtype), list(expected.value.shape)
+        axis = self._op.row_axis_of(name) if sample.tiled else -2
         if sample.tiled:
-            shape[-2] = sample.shape[self._op.row_axis]
-        self.verdict.elements += torch.Size(shape).numel()
+            full[axis] = sample.shape[self._op.row_axis]
+        shape = list(encoding.stored_shape(tuple(full)))
+        self.verdict.elements += math.prod(full)
 
         if device.type != self._device.type:
             kind = Kind.CPU_FALLBACK if device.type == "cpu" else Kind.WRONG_DEVICE
@@ -95,10 +113,11 @@ class Judge:
         if list(got.shape) != shape:
             message = f"{name} has shape {tuple(got.shape)}, expected {tuple(shape)}"
             yield Violation(Kind.WRONG_SHAPE, message, name)
-        if got.dtype != getattr(torch, expected.dtype):
-            message = f"{name} is {got.dtype}, expected torch.{expected.dtype}"
+        if got.dtype != encoding.dtype:
+            message = f"{name} is {got.dtype}, expected {encoding.dtype}"
             yield Violation(Kind.WRONG_DTYPE, message, name)
-        if list(got.shape) != shape or got.is_meta or got.is_complex():
+        undecodable = isinstance(encoding, Packed) and got.dtype != encoding.dtype
+        if list(got.shape) != shape or got.is_meta or got.is_complex() or undecodable:
             return
         if expected.strides and got.numel() and not sample.tiled:
             strides = zip(shape, record.strides[index], expected.strides, strict=True)
@@ -108,15 +127,15 @@ class Judge:
 
         finding = self._twin(record, index)
         if finding is None:
-            pieces = pieces_of(got, expected)
+            pieces = pieces_of(encoding.values(got), expected, axis)
             if got.numel():
                 yield from self._check_values(record, index, pieces, earlier)
             bits = digest(pieces) if self._op.same_on_all_ranks else 0
-            finding = Finding(got, judged_share(expected) * got.numel(), bits)
+            finding = Finding(got, expected.judged_share() * math.prod(full), bits)
             self._findings.setdefault((record.payload, index), finding)
         self.verdict.judged += finding.judged
         self._digests.append(finding.digest)
-        if record.kept and not _identical(record.kept[index].to(got.device), got):
+        if index < len(record.kept) and not _identical(record.kept[index].to(got.device), got):
             yield Violation(Kind.RESULT_OVERWRITTEN, f"{name} changed after the call", name)
 
     def _twin(self, record: Record, index: int) -> Finding | None:
@@ -133,7 +152,7 @@ class Judge:
     def _check_values(
         self, record: Record, index: int, pieces: Sequence[Piece], earlier: Sequence[Record]
     ) -> Iterator[Violation]:
-        name, total = self._op.outputs[index], record.first_seen[index].numel()
+        name, total = self._names[index], sum(p.values.numel() * p.repeats for p in pieces)
         message, wrong = name, 0.0
         for piece in pieces:
             if mismatch := self._compare(record.payload, index, piece):
@@ -152,17 +171,20 @@ class Judge:
 
     def _compare(self, payload: Payload, index: int, piece: Piece) -> Mismatch | None:
         """Strictly at first, so that flushing is recorded only where it was seen."""
-        name, got = self._op.outputs[index], piece.values.cpu().double()
-        share, mismatch, observed = compare(got, piece.share_of(self._expect(payload)[index]))
-        if strict := mismatch:
-            lenient = piece.share_of(self._expect(payload, may_flush=True)[index])
-            share, mismatch, observed = compare(got, lenient)
-            if mismatch is None or not torch.equal(mismatch.wrong, strict.wrong):
-                observed["subnormals"] = "flushed to zero"
-        if share is not None:
-            self.verdict.error_share = max(self.verdict.error_share or 0.0, round(share, 4))
-        self.verdict.observed |= {f"{name} {what}": how for what, how in observed.items()}
-        return mismatch
+        name, got = self._names[index], piece.values.cpu().double()
+        check = piece.share_of(self._expect(payload)[index])
+        found = strict = check.compare(got)
+        if strict.wrong is not None:
+            check = piece.share_of(self._expect(payload, may_flush=True)[index])
+            found = check.compare(got)
+            if found.wrong is None or not torch.equal(found.wrong, strict.wrong):
+                found.observed["subnormals"] = "flushed to zero"
+        if found.share is not None:
+            self.verdict.error_share = max(self.verdict.error_share or 0.0, round(found.share, 4))
+        self.verdict.observed |= {f"{name} {what}": how for what, how in found.observed.items()}
+        if found.wrong is None or found.excess is None:
+            return None
+        return Mismatch(got, check, found.wrong, found.excess, piece.first_row or 0, piece.axis)
 
     def _describe(
         self,
@@ -172,15 +194,14 @@ class Judge:
         mismatch: Mismatch,
         earlier: Sequence[Record],
     ) -> str:
-        name, unwritten = self._op.outputs[index], looks_unwritten(piece.values, mismatch)
+        name, unwritten = self._names[index], looks_unwritten(piece.values, mismatch)
         if piece.first_row is None:
             return describe(name, mismatch, self._lookalikes(record, index, earlier), unwritten)
-        last, rows = (
-            piece.first_row + piece.values.shape[-2] - 1,
-            record.first_seen[index].shape[-2],
+        last = piece.first_row + piece.values.shape[piece.axis] - 1
+        rows = record.payload.sample.shape[self._op.row_axis]
+        return describe(
+            name, mismatch, {}, unwritten, f"in rows {piece.first_row} to {last} of {rows}"
         )
-        part = f"in rows {piece.first_row} to {last} of {rows}"
-        return describe(name, replace(mismatch, first_row=piece.first_row), {}, unwritten, part)
 
     def _lookalikes(
         self, record: Record, index: int, earlier: Sequence[Record]
@@ -190,8 +211,8 @@ class Judge:
         found = {
             label: before.first_seen[index] for label, before in zip(labels, earlier, strict=False)
         }
-        found["this rank's own input"] = payload.own[self._op.tensors[0]]
-        if not self._op.same_on_all_ranks:
+        found["this rank's own input"] = next(iter(payload.own.values()))
+        if not (self._op.same_on_all_ranks or payload.carried or payload.actual):
             for other in set(range(min(self._case.group_size, 8))) - {self._rank}:
                 value = expect(self._case, payload, other, self._departures)[index].value
                 found[f"what group rank {other} should get"] = value.to(dtype)

@@ -31,8 +31,8 @@ def supervise(job: Job, events: Events, scratch: Path) -> Exit:
     with closing(Scout(job, platform, scratch)) as scout:
         found = scout.ask(survey, job)
     plan, platform.hardware = found.plan, found.hardware
-    ids = [case.id for case in plan.cases]
-    events.send(Planned(ids, plan.left_out, plan.required, found.hardware))
+    cases = {case.id: case.to_json() for case in plan.cases}
+    events.send(Planned(cases, plan.left_out, plan.required, found.hardware))
     if job.plan_only:
         events.send(Finished())
         return Exit.GREEN

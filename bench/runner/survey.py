@@ -1,6 +1,7 @@
 """Looks at the hardware and plans the run. This runs in the scout."""
 
 import importlib.util
+import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +11,13 @@ from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
 from bench.ops import OPS
+from bench.planning.named import case_named
+from bench.planning.plan import Plan, make_plan, promised_devices
 from bench.platforms import Hardware, Platform, current
-from bench.probes.coverage import is_past_int32
+from bench.probes.payloads import is_past_int32
 from bench.registry import PROVIDERS, Provider
 from bench.runner.batches import Batch, make_batches
 from bench.runner.state import ProcessState
-from bench.suites import Plan, make_plan, promised_devices
 
 PAST_INT32_BYTES = 60 << 30
 
@@ -45,10 +47,10 @@ def survey(job: Job) -> Survey:
     registry.load(job.plugins, job.selftest, ProcessState().forgetting)
     job = replace(job, platform=platform.name)
     job.share_devices &= platform.can_share_devices
-    seeds = _listed_seeds(Path(job.only)) if job.only else {}
-    if seeds:
-        job = replace(job, cases=list(seeds), shard="")
-    plan = make_plan(replace(job, arch=hardware.arch), hardware.devices, absence)
+    listed, seeds = _read_listing(Path(job.only)) if job.only else ([], {})
+    if listed:
+        job = replace(job, cases=[], shape="", params=[], shard="")
+    plan = make_plan(replace(job, arch=hardware.arch), hardware.devices, absence, listed)
     if job.plan_only:
         return Survey(hardware, plan, [], [])
     _check_hardware(job, hardware, max((case.world_size for case in plan.cases), default=0))
@@ -58,11 +60,15 @@ def survey(job: Job) -> Survey:
     return Survey(hardware, plan, make_batches(runnable, job, seeds), skips)
 
 
-def _listed_seeds(path: Path) -> dict[str, list[int]]:
-    seeds = defaultdict(list)
-    for case_id, seed in map(str.split, path.read_text().splitlines()):
-        seeds[case_id].append(int(seed))
-    return dict(seeds)
+def _read_listing(path: Path) -> tuple[list[Case], dict[str, list[int]]]:
+    """The cases, and the seeds of each."""
+    cases, seeds = {}, defaultdict(list)
+    for line in map(json.loads, path.read_bytes().splitlines()):
+        if line["id"] not in cases:
+            stored = line.get("case")
+            cases[line["id"]] = Case.from_json(stored) if stored else case_named(line["id"])
+        seeds[cases[line["id"]].id].append(line["seed"])
+    return list(cases.values()), dict(seeds)
 
 
 def _check_hardware(job: Job, hardware: Hardware, ranks: int) -> None:

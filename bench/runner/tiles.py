@@ -3,12 +3,12 @@
 import ctypes
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
 from bench.ops import Expected
-from bench.probes.layouts import as_integers, same_bits
+from bench.probes.layouts import as_integers, repeated_to, same_bits
 
 ELEMENTS_AT_ONCE = 1 << 22
 
@@ -16,6 +16,8 @@ ELEMENTS_AT_ONCE = 1 << 22
 @dataclass(frozen=True)
 class Piece:
     values: torch.Tensor
+    axis: int = -2
+    """Where the rows are."""
     first_row: int | None = None
     """None for the whole of an output that is not tiled."""
     repeats: float = 1
@@ -25,30 +27,26 @@ class Piece:
         """What is expected of this piece, given what is of the first tile."""
         if self.values.shape == expected.value.shape:
             return expected
-        index = torch.arange(self.values.shape[-2]) % expected.value.shape[-2]
-        free, choices = expected.any_positive, expected.choices
-        return replace(
-            expected,
-            value=expected.value.index_select(-2, index),
-            bound=expected.bound.index_select(-2, index),
-            any_positive=None if free is None else free.index_select(-2, index),
-            choices=None if choices is None else choices.index_select(-3, index),
-        )
+        rows = torch.arange(self.values.shape[self.axis]) % expected.value.shape[self.axis]
+        return expected.selected(self.axis, rows)
 
 
-def pieces_of(got: torch.Tensor, expected: Expected) -> list[Piece]:
+def pieces_of(got: torch.Tensor, expected: Expected, axis: int) -> list[Piece]:
     """The first tile, and each block of rows with other bits than that."""
     if got.shape == expected.value.shape or not got.numel():
         return [Piece(got)]
-    period, rows = expected.value.shape[-2], got.shape[-2]
-    tile = got[..., :period, :]
+    period, rows = expected.value.shape[axis], got.shape[axis]
+    tile = got.narrow(axis, 0, period)
     per_tile = (tile if expected.choices is None else expected.choices).numel()
     stride = period * max(1, ELEMENTS_AT_ONCE // per_tile)
-    tiles = torch.cat([as_integers(tile)] * min(stride // period, -(-rows // period)), -2)
-    blocks = (Piece(got[..., n : n + stride, :], n) for n in range(0, rows, stride))
-    others = [b for b in blocks if not same_bits(b.values, tiles[..., : b.values.shape[-2], :])]
-    alike = rows - sum(block.values.shape[-2] for block in others)
-    return [Piece(tile, 0, alike / period), *others]
+    tiles = torch.cat([as_integers(tile)] * min(stride // period, -(-rows // period)), axis)
+    others = [
+        Piece(block, axis, number * stride)
+        for number, block in enumerate(got.split(stride, axis))
+        if not same_bits(block, tiles.narrow(axis, 0, block.shape[axis]))
+    ]
+    alike = rows - sum(block.values.shape[axis] for block in others)
+    return [Piece(tile, axis, 0, alike / period), *others]
 
 
 def digest(pieces: Sequence[Piece], start: int = 0) -> int:
@@ -57,8 +55,7 @@ def digest(pieces: Sequence[Piece], start: int = 0) -> int:
     tile = _canonical(tile)
     total = _checksum(tile, start)
     for piece, values in zip(pieces[1:], map(_canonical, others), strict=True):
-        index = torch.arange(values.shape[-2]) % tile.shape[-2]
-        if not torch.equal(values, tile.index_select(-2, index)):
+        if not torch.equal(values, repeated_to(tile, values.shape)):
             total = _checksum(values, zlib.crc32(str(piece.first_row).encode(), total))
     return total
 

@@ -21,7 +21,7 @@ from bench.modes.witness import Witness
 from bench.ops import OPS
 from bench.platforms import Platform
 from bench.probes.layouts import Placed
-from bench.probes.payloads import as_given, draw_payload, shape_on_rank
+from bench.probes.payloads import as_given, draw_payload, shapes_on_rank
 from bench.registry import Provider
 from bench.runner.interference import Interference
 from bench.runner.verdicts import Verdict, raised
@@ -59,7 +59,9 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
             provider, platform, function, sets.__getitem__, [0], rank.phase, Witness(None)
         )
         launch = modes.BY_NAME[case.mode](call).warmed()
-        moved = input_bytes + sum(output.nbytes for output in tree_leaves(launch(*first)))
+        moved = input_bytes + sum(
+            each.nbytes for each in tree_leaves(launch(*first)) if each is not None
+        )
         speed = _time_calls(platform, case, provider, launch, sets)
     seconds = speed["us"] / 1e6
 
@@ -112,9 +114,8 @@ def _inputs(rank: Rank, case: Case, provider: Provider) -> list[torch.Tensor]:
     tensors, device = [], rank.platform.device
     departures = Departures(**rank.departures(provider, case.dtype))
     everyone = draw_payload(case, case.sample, "timing")
-    for name, argument in OPS[case.op].arguments(case.sample).items():
+    for name, shape in shapes_on_rank(case, case.sample).items():
         own = as_given(everyone[name][rank.number % case.group_size], departures)
-        shape = shape_on_rank(argument, case.group_size)
         placed = rank.platform.placement(shape, own.dtype, "dense", device)
         placed.write(own.to(device) if isinstance(placed, Placed) else own)
         tensors.append(placed.tensor.clone())

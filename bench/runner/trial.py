@@ -20,16 +20,15 @@ from bench.model.phases import Phase
 from bench.model.results import Kind, Violation
 from bench.modes.base import bind
 from bench.modes.witness import Witness
-from bench.ops import OPS
-from bench.probes.allocations import DIRT, GuardedAllocations, soil
-from bench.probes.coverage import is_past_int32
+from bench.ops import OPS, State
+from bench.probes.allocations import DIRT, GuardedAllocations, dirty_free_blocks
 from bench.probes.layouts import POISONS, Copied, Placed
-from bench.probes.payloads import as_given, shape_on_rank
+from bench.probes.oracle import Payload
+from bench.probes.payloads import as_given, is_past_int32, shapes_on_rank
 from bench.probes.sequences import Step, steps
 from bench.registry import Provider
 from bench.runner.explanations import advice, explaining_departures
 from bench.runner.judge import Judge, Record
-from bench.runner.oracle import Payload
 from bench.runner.verdicts import Verdict, raised, unusable, worst_of_each
 
 if TYPE_CHECKING:
@@ -64,6 +63,8 @@ class Trial:
         self._payloads: dict[tuple[int, int, str], Payload] = {}
         self._slots: dict[int, dict[str, Placed | Copied]] = {}
         self._records: list[Record] = []
+        self._state: dict[str, torch.Tensor] = {}
+        """The op's state, as the last call left it."""
         self._violations: list[Violation] = []
         self._observed: dict[str, str] = {}
         self._armed = False
@@ -111,7 +112,7 @@ class Trial:
             # Between the calls of a burst there are only copies, and no time to lose.
             with self._rank.state.of_provider() if rushed else nullcontext():
                 for number, step in calls:
-                    self._take_or_check(number, step, payloads[number])
+                    self._take_or_check(number, step, self._with_state(step, payloads[number]))
         self._platform.synchronize()
         if fallbacks := self._platform.cpu_fallbacks():
             raise ContractError(Kind.CPU_FALLBACK, f"{', '.join(fallbacks)} ran on the CPU")
@@ -196,17 +197,33 @@ class Trial:
         sample = self._case.sample
         if step.values:
             sample = replace(sample, values=step.values)
-        return sample.resized(0, sample.shape[0] + step.extra_rows) if step.extra_rows else sample
+        return self._grown(sample, step.extra_rows) if step.extra_rows else sample
+
+    def _grown(self, sample: Sample, rows: int) -> Sample:
+        return self._op.fit(sample.resized(0, sample.shape[0] + rows), self._case.group_size)
+
+    def _growing_axes(self) -> list[list[int]]:
+        sample = self._case.sample
+        small, large = (shapes_on_rank(self._case, s) for s in (sample, self._grown(sample, 1024)))
+        return [[n for n, size in enumerate(small[k]) if size != large[k][n]] for k in small]
 
     def _place(self, sample: Sample, own: dict[str, torch.Tensor]) -> dict[str, Placed | Copied]:
-        slot: dict[str, Placed | Copied] = {}
-        for name, argument in self._op.arguments(sample).items():
-            shape = shape_on_rank(argument, self._case.group_size)
-            layout = sample.layouts.get(name, "dense")
-            slot[name] = self._platform.placement(
-                shape, own[name].dtype, layout, self._platform.device
+        platform, layouts = self._platform, sample.layouts
+        return {
+            name: platform.placement(
+                shape, own[name].dtype, layouts.get(name, "dense"), platform.device
             )
-        return slot
+            for name, shape in shapes_on_rank(self._case, sample).items()
+        }
+
+    def _with_state(self, step: Step, payload: Payload) -> Payload:
+        """A step with a value pattern of its own starts afresh, and so does one of another size."""
+        carried = {
+            name: values.to(payload.own[name].device)
+            for name, values in self._state.items()
+            if not step.values and values.shape == payload.own[name].shape
+        }
+        return replace(payload, own=payload.own | carried, carried=carried) if carried else payload
 
     def _tensors(self, size: int) -> list[torch.Tensor]:
         return [placed.tensor for placed in self._slots[size].values()]
@@ -231,18 +248,24 @@ class Trial:
                     returned = mode(size) if mode else self._watched_call(size)
             else:
                 returned = self._guarded_call(number, size)
-            outputs = self._as_tensors(returned)
+            outputs = [
+                *self._as_tensors(returned),
+                *(slot[name].tensor for name in self._op.buffers),
+            ]
             if step.rushed and not self._may_return_input:
-                self._spoil(size)
+                self._overwrite_inputs(size)
             first_seen = outputs if self._huge else self._platform.snapshot(outputs)
             if number == 0:
                 self._platform.synchronize()
         reused = self._may_return_input or self._huge or bool(mode and mode.reuses_results)
         strides = [output.stride() for output in outputs]
         devices = [output.device for output in outputs]
-        self._records.append(
-            Record(payload, first_seen, None if reused else outputs, strides, devices)
-        )
+        seen = dict(zip(self._op.results, first_seen, strict=True))
+        self._state = {k: v for k, v in seen.items() if isinstance(self._op.results[k], State)}
+        if self._op.seen_by_oracle:
+            payload = replace(payload, actual={k: seen[k] for k in self._op.seen_by_oracle})
+        kept = [] if reused else outputs[: len(outputs) - len(self._op.buffers)]
+        self._records.append(Record(payload, first_seen, kept, strides, devices))
         if self._armed:
             self._check_arguments(size, payload)
 
@@ -276,7 +299,7 @@ class Trial:
         dirt = DIRT[(self._turn + number) % len(DIRT)]
         allocations, guards = GuardedAllocations(device, dirt), []
         if self._platform.placement is Placed:
-            soil((first.nbytes, first.numel()), device, dirt)
+            dirty_free_blocks((first.nbytes, first.numel()), device, dirt)
             guards.append(allocations)
         with self._rank.state.of_provider():
             returned = self._watched_call(size, *guards)
@@ -294,6 +317,7 @@ class Trial:
                 list(self._slots),
                 self._rank.phase,
                 self._witness,
+                self._growing_axes(),
             )
             with self._rank.state.of_provider():
                 self._mode = modes.BY_NAME[self._case.mode](call)
@@ -301,23 +325,27 @@ class Trial:
         return self._mode
 
     def _as_tensors(self, returned: Any) -> list[torch.Tensor]:
+        names = [name for name in self._op.results if name not in self._op.buffers]
+        if not names:  # All is in the buffers, which a call may or may not return.
+            return []
         outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
-        names = self._op.outputs
         if len(outputs) != len(names) or not all(isinstance(o, torch.Tensor) for o in outputs):
             found = ", ".join(type(output).__name__ for output in outputs[:4]) or "nothing"
             raise ContractError(Kind.WRONG_TYPE, f"returned {found} in place of {', '.join(names)}")
         # A functional collective's result is complete once something uses it.
         return [output.wait() if hasattr(output, "wait") else output for output in outputs]
 
-    def _spoil(self, size: int) -> None:
-        for placed in self._slots[size].values():
-            placed.spoil()
+    def _overwrite_inputs(self, size: int) -> None:
+        for name, placed in self._slots[size].items():
+            if name not in self._op.buffers:
+                placed.overwrite()
 
     def _check_arguments(self, size: int, payload: Payload) -> None:
         self._armed = False
         for name, placed in self._slots[size].items():
-            writable = name not in self._op.weights and not self._op.holds_indices(name)
-            values, in_place = payload.own[name], self._departures.in_place and writable
+            writable = self._op.signature[name].may_be_overwritten
+            in_place = name in self._op.buffers or (self._departures.in_place and writable)
+            values = payload.own[name]
             damage = placed.damage(values, in_place)
             if damage == "surroundings":
                 message = f"the call wrote to the memory around its argument {name}"

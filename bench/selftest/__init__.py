@@ -1,6 +1,7 @@
 """Planted faults that `--suite full` must catch, and correct variants that it must pass."""
 
 from bench.selftest import (  # noqa: F401
+    cache,
     compiler,
     departures,
     device,

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bench.host.coverage import hold_to, night_before
+from bench.host.reports.changes import compare
 
 PLUGIN = """
 @provider("all_reduce", name="mine")
@@ -82,3 +83,33 @@ def test_a_renamed_parameter_of_format_1_is_no_loss(result, finished):
     new = finished(Path("a"), [result(f"8-normal-alpha{1 / 3}")])
     hold_to(old, new)
     assert new.lost == []
+
+
+@pytest.mark.parametrize(
+    ("gone", "facts", "section"),
+    [
+        ({}, {}, "lost coverage"),
+        ({}, {"harness": "2"}, "replanned"),
+        ({}, {"harness": "2", "suite": "smoke"}, "lost coverage"),
+        ({"provider": "vllm"}, {"harness": "2"}, "replanned"),
+        ({"provider": "mine"}, {"harness": "2", "plugins": ["mine.py"]}, "lost coverage"),
+        ({"dtype": "float32"}, {"harness": "2", "dtypes": ["float16"]}, "lost coverage"),
+        (
+            {"provider": "vllm"},
+            {
+                "harness": "2",
+                "left_out": [{"op": "all_reduce", "provider": "vllm", "reason": "gone"}],
+            },
+            "lost coverage",
+        ),
+    ],
+)
+def test_a_plan_that_our_release_changed_is_no_loss_of_the_labs(
+    result, finished, gone, facts, section
+):
+    old = finished(Path("a"), [result("kept"), result("gone", **gone)])
+    new = finished(Path("a"), [result("kept")], **facts)
+    changes = compare([old], [new])
+    hold_to(old, new)
+    assert set(changes.sections()) - {"environment"} == {section}
+    assert changes.regressed == bool(new.lost) == (section == "lost coverage")

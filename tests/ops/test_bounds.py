@@ -4,16 +4,16 @@ import math
 from fractions import Fraction
 
 import torch
+from bench.runner.comparison import compare
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.model.cases import DTYPES, Case, Sample
 from bench.model.departures import Departures
 from bench.ops.formats import FORMATS
+from bench.probes.oracle import Payload, expect
 from bench.probes.payloads import draw_payload
 from bench.probes.values import PATTERNS
-from bench.runner.comparison import compare
-from bench.runner.oracle import Payload, expect
 
 dtypes, patterns, seeds = (
     st.sampled_from(DTYPES),

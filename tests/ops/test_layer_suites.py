@@ -10,8 +10,8 @@ from bench import registry
 from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.ops import OPS
+from bench.probes.oracle import Payload, expect
 from bench.probes.payloads import draw_payload
-from bench.runner.oracle import Payload, expect
 
 LAYER = (
     "add_rms_norm",

@@ -4,12 +4,12 @@ import zlib
 
 import pytest
 import torch
+from bench.suites import make_plan
 
 from bench import registry
 from bench.model.job import Job
 from bench.ops.formats import FORMATS
 from bench.probes.values import Draw, fill
-from bench.suites import make_plan
 
 IDS = {
     "add_rms_norm": (957, 958817568),

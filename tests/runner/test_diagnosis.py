@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from bench.runner.comparison import compare
 
 from bench.ops import Expected
-from bench.runner.comparison import compare
 from bench.runner.diagnosis import describe
 
 VALUE = torch.arange(1, 8 * 32 + 1, dtype=torch.float64).view(8, 32)

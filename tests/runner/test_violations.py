@@ -8,10 +8,10 @@ import torch
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import Expected
+from bench.probes.oracle import Payload
 from bench.probes.payloads import draw_payload
 from bench.providers.pytorch_layer import topk_softmax
 from bench.runner.judge import Judge, Record
-from bench.runner.oracle import Payload
 from bench.runner.tiles import digest, pieces_of
 
 PLUGIN = """

@@ -18,7 +18,7 @@ from bench.model.events import (
     LeftOut,
     Planned,
 )
-from bench.suites import preview
+from bench.planning.plan import preview
 
 
 def plan(requests: Sequence[Request]) -> Exit:
@@ -63,7 +63,7 @@ def planned_cases(request: Request) -> tuple[list[str], list[LeftOut]]:
         with place_of(target, say, request.overrides.mounts, with_devices=False) as place:
             event, *_ = job_events(place, job)
     assert isinstance(event, Planned)
-    return event.cases, event.left_out
+    return list(event.cases), event.left_out
 
 
 def _docker_run(request: Request) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.host.known.traits import When, wildcard
-from bench.model.cases import format_1_id
+from bench.model.ids import format_1_id
 from bench.model.results import INFRASTRUCTURE_KINDS, Kind, Result, Violation
 
 NEVER_EXPECTED = INFRASTRUCTURE_KINDS | {Kind.STOPPED_EARLY, Kind.GIVEN_UP}

@@ -9,11 +9,9 @@ from fnmatch import translate
 from functools import cache
 from typing import Any
 
-_NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
-_ID = re.compile(
-    r"[^/]+/[^/]+/(?P<dtype>[^/]+)/(?P<mode>[^/]+)/tp(?P<ranks>\d+)/(?P<shape>\d+(?:x\d+)*)"
-    r"-(?P<values>\w+)(?:\.\w+)?(?P<rest>.*)"
-)
+from bench.model.ids import parse_id
+from bench.model.parameters import NUMBER
+
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "": operator.eq,
     "not ": operator.ne,
@@ -26,7 +24,7 @@ _PHRASES: dict[str, Callable[[float], bool]] = {
     "a power of two": lambda size: math.frexp(size)[0] == 0.5,
     "not a power of two": lambda size: math.frexp(size)[0] != 0.5,
 }
-_CLAUSE = re.compile(rf"({'|'.join(_COMPARISONS)})({_NUMBER})")
+_CLAUSE = re.compile(rf"({'|'.join(_COMPARISONS)})({NUMBER})")
 
 
 @cache
@@ -61,16 +59,17 @@ class Traits:
     @classmethod
     def of(cls, case_id: str) -> "Traits":
         """A test of an external suite has none."""
-        parts = _ID.fullmatch(case_id)
-        if not parts:
+        try:
+            case = parse_id(case_id)
+        except ValueError:
             return cls({}, {})
-        shape, rest = list(map(int, parts["shape"].split("x"))), parts["rest"]
-        layouts = re.findall(r"-(\w+\.([a-z]\w*))", rest)
-        params = re.findall(rf"-([A-Za-z_]\w*?)({_NUMBER})(?=-|$)", rest)
-        words = {name: [parts[name]] for name in ("dtype", "mode", "values")}
-        words["layout"] = [word for pair in layouts for word in pair] or ["dense"]
+        sample, shape = case.sample, case.sample.shape
+        views = [word for name, view in sample.layouts.items() for word in (f"{name}.{view}", view)]
+        words = {"dtype": [case.dtype], "mode": [case.mode], "values": [sample.values]}
+        words["layout"] = views or ["dense"]
+        params = [(k, v) for k, v in sample.params.items() if isinstance(v, int | float)]
         numbers = {
-            "world_size": int(parts["ranks"]),
+            "world_size": case.world_size,
             "rows": math.prod(shape[:-1]),
             "width": shape[-1],
             "elements": math.prod(shape),

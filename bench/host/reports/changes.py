@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from bench.host import verdict
-from bench.host.coverage import by_case, comparable, last_known, losses
+from bench.host.coverage import by_case, comparable, last_known, losses, replanned
 from bench.host.reports.slowdowns import FLOOR, ceiling_ratio, slowdowns
 from bench.host.reports.text import by_cause, headline, wording
 from bench.host.store.origin import all_facts, differences, machine_facts
@@ -30,6 +30,7 @@ class Changes:
     changed_causes: list[Change] = field(default_factory=list)
     newly_excused: list[Change] = field(default_factory=list)
     lost_coverage: list[Change] = field(default_factory=list)
+    replanned: list[Change] = field(default_factory=list)
     slowdowns: list[Change] = field(default_factory=list)
     flakes: list[Change] = field(default_factory=list)
     fixes: list[Change] = field(default_factory=list)
@@ -63,7 +64,10 @@ def compare(old: Sequence[TargetRun], new: Sequence[TargetRun], as_asked: bool =
             before = TargetRun.absent(run.folder)
         known = comparable(before, run) if as_asked else last_known(before, run)
         _compare_results(known, before, run, changes)
-        changes.lost_coverage += _lost(known, before, run)
+        if ours := replanned(known, before, run):
+            text = "no longer in the plan of this release of accel-bench"
+            changes.replanned.append(Change(run.target, text, sorted(ours)))
+        changes.lost_coverage += _lost({i: known[i] for i in known if i not in ours}, before, run)
         if before.hardware and run.hardware:
             changed = differences(_facts(before, run), _facts(run, before))
             changes.environment += [Change(run.target, text) for text in changed]

@@ -112,6 +112,7 @@ def copy_joined(groups: Sequence[Sequence[TargetRun]], out: Path) -> list[Target
         if run.record.shards:
             (run.folder / "stopped.txt").unlink(missing_ok=True)  # It is among the problems now.
         run.save()
+        run.save_cases({k: v for part in parts for k, v in part.stored_cases().items()})
         run.save_plan()
         run.save_results()
         run.save_lost()

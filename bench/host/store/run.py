@@ -1,15 +1,17 @@
 """A target's folder in a run."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bench.host.store import migration
 from bench.host.store.decoding import convert, decode
 from bench.host.store.folders import target_folders, write_atomically
 from bench.host.store.record import FORMAT_VERSION, RunRecord, State
-from bench.model.cases import DTYPES
+from bench.model.cases import DTYPES, Case
 from bench.model.errors import UsageError, unknown
 from bench.model.results import Result
 
@@ -90,6 +92,19 @@ class TargetRun:
 
     def save_plan(self) -> None:
         write_atomically(self.folder / "plan.txt", "".join(f"{i}\n" for i in self.planned))
+
+    def save_cases(self, cases: Mapping[str, Mapping[str, Any]]) -> None:
+        lines = (json.dumps({"id": case_id, **case}) + "\n" for case_id, case in cases.items())
+        write_atomically(self.folder / "plan.jsonl", "".join(lines))
+
+    def stored_cases(self) -> dict[str, dict[str, Any]]:
+        """The planned cases, whole. Where one is missing or damaged, its id will do."""
+        cases = {}
+        for line in _read(self.folder / "plan.jsonl").splitlines():
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                case = Case.from_json(json.loads(line))
+                cases[case.id] = case.to_json()
+        return cases
 
     def save_results(self) -> None:
         if self.damaged:

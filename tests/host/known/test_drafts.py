@@ -13,7 +13,7 @@ from bench.host.known.applying import try_files
 from bench.host.known.draft import draft
 from bench.model.job import Job
 from bench.model.results import Result, Violation
-from bench.suites import preview
+from bench.planning.plan import preview
 
 PLUGIN = """
 @provider("all_reduce", name="mine", modes="eager")

@@ -3,11 +3,8 @@
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 
-from bench.model.cases import Case, Sample
+from bench.model.cases import Case, Cell
 from bench.probes.sequences import steps
-
-Cell = tuple[str, str, int, Sample]
-"""A case without its op and provider: dtype, mode, world size, sample."""
 
 GRAPHS_PER_OP = 270
 """At 5 s each, the built-in providers then compile for six hours."""

@@ -1,0 +1,34 @@
+"""What the collectives share that gather or scatter along the axis `dim`."""
+
+from typing import ClassVar
+
+from bench.model.cases import Sample, Shape
+from bench.model.errors import UsageError
+from bench.ops.contract import Op
+from bench.ops.parameters import Integer
+from bench.ops.tensors import ROWS, Dim
+
+
+class AlongAxis(Op):
+    dims: ClassVar[tuple[Dim, ...]] = (ROWS, Dim("width"))
+    params: ClassVar = {"dim": Integer(-8, 7)}
+    distributed = True
+
+    def axis(self, sample: Sample) -> int:
+        """`dim`, counted from the end of the first tensor."""
+        axes, dim = len(sample.shape) - len(self.dims) + 2, int(sample.params["dim"])
+        if not -axes <= dim < axes:
+            raise UsageError(f"{self.name}: dim {dim} is not one of {axes} axes")
+        return dim % axes - axes
+
+    def keeps_rows_apart(self, sample: Sample) -> bool | None:
+        return super().keeps_rows_apart(sample) and self.axis(sample) != -2
+
+    def fit(self, sample: Sample, ranks: int) -> Sample:
+        sample = super().fit(sample, ranks)
+        self.axis(sample)
+        return sample
+
+
+def every_axis(shape: Shape, axes: int) -> list[Sample]:
+    return [Sample(shape, {"dim": dim}) for dim in (*range(axes), *range(-axes, 0))]

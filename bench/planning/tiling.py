@@ -1,0 +1,56 @@
+"""Whether a very large input may repeat a few rows, so that a small oracle will do."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from bench.lazy import torch
+from bench.model.cases import Case, Sample
+from bench.model.departures import Departures
+from bench.ops import Op
+from bench.probes.layouts import repeated_to
+from bench.probes.oracle import Payload, expect
+from bench.probes.payloads import draw_payload, shapes_on_rank
+
+TRIAL_ROWS = (131, 1031)
+"""Primes, so that the last tile and the last block of any size are both cut short."""
+TRIAL_ELEMENTS = 1 << 19
+_trials: dict[tuple[str, str], bool] = {}
+
+
+def may_tile(op: Op, sample: Sample) -> bool:
+    declared = op.keeps_rows_apart(sample)
+    if declared is not None:
+        return declared
+    if not -len(sample.shape) <= op.row_axis < len(sample.shape):
+        return False
+    row = math.prod(sample.resized(op.row_axis, 1).shape)
+    rows = TRIAL_ROWS[row * TRIAL_ROWS[1] <= TRIAL_ELEMENTS]
+    trial = Sample(sample.resized(op.row_axis, rows).shape, sample.params, tiled=True)
+    if (op.name, trial.name) not in _trials:
+        _trials[op.name, trial.name] = _oracle_repeats(op, trial)
+    return _trials[op.name, trial.name]
+
+
+def _oracle_repeats(op: Op, sample: Sample) -> bool:
+    """For an op that declares nothing: its oracle must give repeated rows for repeated rows."""
+    ranks = 2 if op.distributed else 1
+    try:
+        sample = op.fit(sample, ranks)
+        case = Case(op.name, "", "float32", "eager", ranks, sample)
+        tile, shapes = draw_payload(case, sample, "tiling"), shapes_on_rank(case, sample)
+        whole = {name: repeated_to(tile[name], (len(tile[name]), *shapes[name])) for name in tile}
+        short, long = (
+            expect(case, Payload(replace(sample, tiled=False), each, {}), ranks - 1, Departures())
+            for each in (tile, whole)
+        )
+        return all(
+            full.value.shape[-2] == sample.shape[op.row_axis] > part.value.shape[-2]
+            and torch.allclose(
+                repeated_to(part.value, full.value.shape), full.value, 1e-9, 1e-12, True
+            )
+            for part, full in zip(short, long, strict=True)
+        )
+    except Exception:  # Whatever is wrong with the oracle itself, the op's other cases will tell.
+        return False
