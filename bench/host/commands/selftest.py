@@ -14,7 +14,7 @@ from bench.model.errors import Exit, InfrastructureError
 from bench.model.events import Canary, Event, Planned
 from bench.model.job import Job
 from bench.model.results import Kind, Result
-from bench.suites import PLANTED
+from bench.planning.plan import PLANTED
 
 Key = tuple[str, str]
 """An op and a provider."""
