@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 import bench
 from bench.host.repro.cli import app as repro_commands
 from bench.model.errors import BenchError, Exit, UsageError
-from bench.signals import interrupt_once
+from bench.system.signals import interrupt_once
 
 if TYPE_CHECKING:
     from bench.host.request import Overrides, Request

@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 
 from docker.types import DeviceRequest, Mount
 
-from bench.caches import FILES, VOLUME, WORK
 from bench.host.engine import ENGINE_ERRORS, Engine, EngineKind
 from bench.host.fitness import require_gpu_support
 from bench.host.hardware import Passthrough
@@ -22,6 +21,7 @@ from bench.host.leftovers import OWNER_LABEL, owner
 from bench.host.matrix import Target
 from bench.host.places import Chunks
 from bench.model.errors import Exited, InfrastructureError, UsageError
+from bench.system.caches import FILES, VOLUME, WORK
 
 ENDING_SECONDS = 20
 """How long after the end of its output an engine may take to report a container's exit."""

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from bench.model.errors import UsageError, unknown
-from bench.privacy import redact
+from bench.system.privacy import redact
 
 MAX_BYTES = 256 << 10
 MAX_VALUES = 100_000

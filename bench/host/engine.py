@@ -17,7 +17,7 @@ from docker.credentials.errors import StoreError
 
 from bench.host.transport import CONNECT_SECONDS, SshTransport, Transport, UnixTransport
 from bench.model.errors import InfrastructureError
-from bench.privacy import redact
+from bench.system.privacy import redact
 
 ENGINE_ERRORS = (
     docker.errors.DockerException,

@@ -26,7 +26,7 @@ from bench.model.errors import InfrastructureError, UsageError
 from bench.model.events import Canary, Event, Planned
 from bench.model.results import Result
 from bench.model.stack import Software
-from bench.scratch import scratch_folder
+from bench.system.scratch import scratch_folder
 
 
 class Execution:

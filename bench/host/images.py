@@ -18,7 +18,7 @@ import docker
 import bench
 from bench.host.matrix import Target
 from bench.model.errors import InfrastructureError, UsageError
-from bench.privacy import Redactor, is_secret, redact, secrets_in
+from bench.system.privacy import Redactor, is_secret, redact, secrets_in
 
 PACKAGE = Path(bench.__file__).parent
 _INSTALLED = Path(__file__).with_name("dockerfiles")
@@ -81,7 +81,7 @@ def stack_files(target: Target) -> Files:
     files: dict[str, Path | bytes] = {
         "Dockerfile": DOCKERFILES / f"{platform}.Dockerfile",
         "stack/prepare.sh": DOCKERFILES / "prepare.sh",
-        "stack/caches.py": PACKAGE / "caches.py",
+        "stack/caches.py": PACKAGE / "system" / "caches.py",
         "stack/requirements.txt": "\n".join(target.packages).encode(),
     }
     if target.ca_bundle:

@@ -31,7 +31,7 @@ from bench.host.documents import (
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES, PLATFORMS, SUITES
 from bench.model.errors import UsageError, unknown
 from bench.model.job import MAX_RANKS
-from bench.privacy import is_secret
+from bench.system.privacy import is_secret
 
 RESERVED_NAMES = ("local", "tests", "lint", "rigs", "nightly")
 _ARCHITECTURES = {

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import bench
 from bench.model.errors import Exited, InfrastructureError, UsageError
-from bench.scratch import scratch_folder
+from bench.system.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from bench.host.container import Container

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from bench.host.places import OnHost, Place, place_of
 from bench.model.errors import UsageError, unknown
 from bench.model.job import Job
-from bench.privacy import Redactor, secrets_in
+from bench.system.privacy import Redactor, secrets_in
 
 if TYPE_CHECKING:
     from bench.host.matrix import Target

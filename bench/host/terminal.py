@@ -16,7 +16,7 @@ from bench.host.reports.grid import grid_text
 from bench.host.reports.text import by_cause, counted, headline, printable, rate
 from bench.host.store.run import TargetRun
 from bench.model.results import Kind, Result
-from bench.privacy import redact
+from bench.system.privacy import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress

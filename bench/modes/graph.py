@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
+from bench.inputs.layouts import as_integers
 from bench.modes.base import Call, Mode
-from bench.probes.layouts import as_integers
 
 
 class Graph(Mode):

@@ -1,26 +1,11 @@
-"""The ops. Each file is one contract: inputs, an fp64 oracle and a derived bound."""
+"""The ops. Each file in a family's folder is one contract: inputs, an fp64 oracle and a bound."""
 
-from bench.ops import (  # noqa: F401
-    add_rms_norm,
-    all_gather,
-    all_gather_matmul,
-    all_reduce,
-    all_to_all,
-    block_scaled_matmul,
-    cache_write,
-    gated_rms_norm,
-    group_quant,
-    matmul_reduce_scatter,
-    paged_attention,
-    reduce_scatter,
-    rotary_embedding,
-    silu_and_mul,
-    token_quant,
-    topk_softmax,
-)
+import importlib
+import pkgutil
+
+from bench.numerics.formats import FLOAT32
 from bench.ops.checks import Exact, Expected, OneOf, Unchanged
 from bench.ops.contract import OPS, Argument, Op
-from bench.ops.formats import FLOAT32
 from bench.ops.parameters import Flag, Integer, Real, Tuple, Word
 from bench.ops.problem import Problem
 from bench.ops.tensors import ROWS, Dim, Index, Input, Offsets, Output, State, Weight
@@ -49,3 +34,6 @@ __all__ = [
     "Weight",
     "Word",
 ]
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

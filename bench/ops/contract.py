@@ -14,13 +14,13 @@ from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.model.departures import Departures
 from bench.model.errors import UsageError, unknown
+from bench.numerics.bits import Bits
+from bench.numerics.encodings import ENCODINGS, Encoding
+from bench.numerics.formats import FP8
 from bench.ops.checks import Expected
-from bench.ops.encodings import ENCODINGS, Encoding
-from bench.ops.formats import FP8
 from bench.ops.parameters import Parameter
 from bench.ops.problem import Problem
 from bench.ops.tensors import Dim, Index, Input, Output, Sizes, Tensor, Weight, size_of
-from bench.probes.bits import Bits
 
 OPS: dict[str, Op] = {}
 

@@ -10,8 +10,8 @@ from bench.lazy import torch
 from bench.model.cases import Shape
 from bench.model.departures import Departures, is_on
 from bench.model.errors import UsageError
+from bench.numerics.formats import Format
 from bench.ops.checks import Exact, Expected, Unchanged
-from bench.ops.formats import Format
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from bench.lazy import torch
 from bench.model.cases import Shape
 from bench.model.errors import UsageError, unknown
-from bench.probes.bits import Bits
+from bench.numerics.bits import Bits
 
 Sizes = Mapping[str, Any]
 """Each dimension and parameter by name. A dimension of several axes is a tuple."""

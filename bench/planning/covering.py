@@ -10,13 +10,13 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
+from bench.inputs.payloads import patterned
+from bench.inputs.values import PATTERNS
 from bench.model.cases import DTYPES, Sample, Shape
+from bench.numerics.formats import FP8
 from bench.ops import Index, Op, Weight
-from bench.ops.formats import FP8
 from bench.planning.tiling import may_tile
 from bench.planning.validity import takes_layout
-from bench.probes.payloads import patterned
-from bench.probes.values import PATTERNS
 
 EVEN, ODD, CUBE = (48, 384), (37, 203), (6, 4, 128)
 WIDTHS = (

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 
+from bench.inputs.sequences import steps
 from bench.model.cases import Case, Cell
-from bench.probes.sequences import steps
 
 GRAPHS_PER_OP = 270
 """At 5 s each, the built-in providers then compile for six hours."""

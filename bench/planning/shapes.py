@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from bench.inputs.payloads import largest_tensor, patterned
+from bench.inputs.values import PATTERNS
 from bench.model import parameters
 from bench.model.cases import Cell, Sample
 from bench.model.errors import UsageError
@@ -13,8 +15,6 @@ from bench.planning.covering import AIMED_PATTERNS, VIEWS, VIEWS_3D
 from bench.planning.named import typed
 from bench.planning.tiling import may_tile
 from bench.planning.validity import MOST_AXES, check_size, takes_layout
-from bench.probes.payloads import largest_tensor, patterned
-from bench.probes.values import PATTERNS
 
 TILED_ABOVE = 1 << 20
 """Elements. A larger input repeats its rows, if the op allows it."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from bench.inputs.layouts import repeated_to
+from bench.inputs.oracle import Payload, expect
+from bench.inputs.payloads import draw_payload, shapes_on_rank
 from bench.lazy import torch
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import Op
-from bench.probes.layouts import repeated_to
-from bench.probes.oracle import Payload, expect
-from bench.probes.payloads import draw_payload, shapes_on_rank
 
 TRIAL_ROWS = (131, 1031)
 """Primes, so that the last tile and the last block of any size are both cut short."""

@@ -1,14 +1,14 @@
 """Checks a case that someone typed, and says what is wrong with it."""
 
+from bench.inputs.layouts import LAYOUTS
+from bench.inputs.payloads import TILE_ROWS, largest_tensor, patterned
+from bench.inputs.sequences import SEQUENCES
+from bench.inputs.values import PATTERNS
 from bench.model.cases import DTYPES, MODES, Case, Sample
 from bench.model.errors import UsageError, unknown
 from bench.model.job import MAX_RANKS
 from bench.ops import OPS, Op
 from bench.planning.tiling import may_tile
-from bench.probes.layouts import LAYOUTS
-from bench.probes.payloads import TILE_ROWS, largest_tensor, patterned
-from bench.probes.sequences import SEQUENCES
-from bench.probes.values import PATTERNS
 
 MOST_JUDGED = 1 << 28
 """Elements of one tensor that the oracle is given. In fp64 that is 2 GiB."""

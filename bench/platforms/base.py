@@ -13,10 +13,10 @@ from typing import ClassVar
 import torch
 import torch.distributed as dist
 
+from bench.inputs.layouts import Copied, Placed
 from bench.model.cases import Case
 from bench.model.stack import Hardware
 from bench.ops import OPS
-from bench.probes.layouts import Copied, Placed
 from bench.registry import Provider
 
 NEVER = timedelta(days=1)

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from bench import caches
+from bench.inputs.layouts import Copied
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.neuron import cores_per_chip, cores_per_logical_core, has_logical_cores
 from bench.model.stack import Hardware
 from bench.platforms.base import Platform, Seat
 from bench.platforms.xla import Xla, library
-from bench.probes.layouts import Copied
 from bench.registry import Provider
+from bench.system import caches
 
 ROOT = Path(os.environ.get("BENCH_HOST_ROOT", "/"))
 SYSFS = ROOT / "sys/devices/virtual/neuron_device"

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from bench.inputs.layouts import Copied
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.stack import Hardware
 from bench.ops import OPS
 from bench.platforms.base import NEVER, Platform, Seat
-from bench.probes.layouts import Copied
 from bench.registry import Provider
 
 

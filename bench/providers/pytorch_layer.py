@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from bench.lazy import torch
-from bench.ops.block_scaled_matmul import BLOCK
+from bench.ops.gemm.block_scaled_matmul import BLOCK
 from bench.providers import limits
 from bench.providers.pytorch import group_quant
 from bench.registry import provider

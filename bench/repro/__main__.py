@@ -8,8 +8,8 @@ from bench.model.errors import Exit
 from bench.model.events import (
     Finished,
 )
+from bench.model.investigation import Order
 from bench.model.job import Job
-from bench.repro.order import Order
 from bench.runner.entry import main
 from bench.runner.events import Events
 

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from bench import platforms, registry
+from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
 from bench.model.results import Kind, Result
-from bench.probes.payloads import draw_payload
 from bench.registry import PROVIDERS
 from bench.runner.batches import Crew
 from bench.runner.deadlines import Allowance

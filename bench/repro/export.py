@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 import bench
+from bench.inputs.oracle import Payload, expect
+from bench.inputs.payloads import draw_payload, shapes_on_rank
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
 from bench.platforms import current
-from bench.probes.oracle import Payload, expect
-from bench.probes.payloads import draw_payload, shapes_on_rank
 from bench.registry import PROVIDERS
 from bench.repro import tensors
 

@@ -14,12 +14,12 @@ from bench.model.events import (
     Confirmed,
     Shrunk,
 )
+from bench.model.investigation import Order, tries_needed
 from bench.model.job import Job
 from bench.model.results import Kind, Result
 from bench.planning.named import case_named
 from bench.repro import export
 from bench.repro.attempts import Attempts, Run, attempts, signature
-from bench.repro.order import Order, tries_needed
 from bench.repro.shrink import Shrinker, elements, fit
 from bench.runner import environment
 from bench.runner.events import Events

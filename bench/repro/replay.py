@@ -12,8 +12,8 @@ from bench.model.job import Job
 from bench.repro import tensors
 from bench.repro.attempts import Run, attempts
 from bench.repro.export import input_key
-from bench.runner.process_tree import run_guarded
 from bench.runner.rank import Draw
+from bench.system.process_tree import run_guarded
 
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
 

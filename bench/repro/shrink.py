@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from bench.inputs.payloads import shapes_on_rank
+from bench.inputs.sequences import steps
 from bench.model.cases import Case, Sample
 from bench.ops import OPS
-from bench.probes.payloads import shapes_on_rank
-from bench.probes.sequences import steps
 from bench.repro.attempts import Run
 from bench.repro.rules import rule_for, sizes_to_probe
 

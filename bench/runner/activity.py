@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.runner.deadlines import Work
-from bench.runner.process_tree import Process, descendants, read_process
+from bench.system.process_tree import Process, descendants, read_process
 
 LEAST_LOAD = 0.03
 """Of one core. What only polls takes less."""

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from bench.inputs.payloads import is_past_int32
 from bench.model.cases import COMPILED_MODES, Case
 from bench.model.job import Job
 from bench.ops import OPS
-from bench.probes.payloads import is_past_int32
 from bench.registry import PROVIDERS, plugins_for
 
 _BATCH_SIZES = {"likely red": 1000, "compiled": 2, "plain": 200, "huge": 200}

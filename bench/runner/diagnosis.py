@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import torch
 
+from bench.inputs.allocations import DIRT
+from bench.inputs.layouts import as_integers
 from bench.ops import Expected
-from bench.probes.allocations import DIRT
-from bench.probes.layouts import as_integers
 
 _RATIOS = {
     -1.0: "the expected value negated",

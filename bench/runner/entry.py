@@ -10,9 +10,9 @@ from typing import NoReturn
 from bench.model.errors import BenchError, Exit, InfrastructureError
 from bench.model.events import Problem
 from bench.runner.events import Events
-from bench.runner.process_tree import on_parent_death, run_guarded
 from bench.runner.processes import keep_freed_memory
-from bench.signals import interrupt_once
+from bench.system.process_tree import on_parent_death, run_guarded
+from bench.system.signals import interrupt_once
 
 DEFAULT_ENVIRONMENT = {
     # Ranks and lanes already fill the cores, and a process with threads cannot fork safely.

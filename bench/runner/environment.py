@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from bench.model.stack import Software, TorchBuild
-from bench.privacy import stack_variables
 from bench.runner.entry import DEFAULT_ENVIRONMENT
+from bench.system.privacy import stack_variables
 
 
 def describe() -> Software:

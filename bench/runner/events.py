@@ -7,7 +7,7 @@ import tempfile
 
 from bench.model.events import Event, Planned, Problem, encode
 from bench.model.results import Result
-from bench.privacy import Redactor, secrets_in
+from bench.system.privacy import Redactor, secrets_in
 
 
 class Events:

@@ -14,9 +14,9 @@ from pathlib import Path
 from bench.model.errors import Exit
 from bench.model.events import Finished, SuiteEnded, SuiteOutput
 from bench.model.results import Kind
-from bench.privacy import redact
 from bench.runner.events import Events
-from bench.runner.process_tree import on_parent_death, run_guarded
+from bench.system.privacy import redact
+from bench.system.process_tree import on_parent_death, run_guarded
 
 SECONDS_BETWEEN_LOOKS = 0.2
 MOST_AT_ONCE = 1 << 20

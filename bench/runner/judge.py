@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from bench.inputs.layouts import same_bits
+from bench.inputs.oracle import Payload, expect
 from bench.model.cases import Case, Shape
 from bench.model.departures import Departures
 from bench.model.results import Kind, Violation
+from bench.numerics.encodings import Packed, encoding_named
 from bench.ops import OPS, Expected
-from bench.ops.encodings import Packed, encoding_named
-from bench.probes.layouts import same_bits
-from bench.probes.oracle import Payload, expect
 from bench.runner.diagnosis import Mismatch, describe, looks_unwritten
 from bench.runner.tiles import Piece, digest, pieces_of
 from bench.runner.verdicts import Verdict, worst_of_each

@@ -19,10 +19,10 @@ from bench.runner.deadlines import Allowance
 from bench.runner.events import Events
 from bench.runner.hangs import Hang, HangLog, allowance, is_given_up, seconds_lost
 from bench.runner.launcher import AnyRanks, Launcher
-from bench.runner.process_tree import on_parent_death
 from bench.runner.ranks import Site
 from bench.runner.verdicts import Verdict, to_result
-from bench.signals import interrupt_once
+from bench.system.process_tree import on_parent_death
+from bench.system.signals import interrupt_once
 
 TIMING = Allowance(600, 600)
 

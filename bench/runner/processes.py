@@ -14,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from bench.privacy import redact
-from bench.runner.process_tree import adopt_orphans, descendants, kill, on_parent_death
+from bench.system.privacy import redact
+from bench.system.process_tree import adopt_orphans, descendants, kill, on_parent_death
 
 __all__ = ["FORK", "Output", "Worker", "close_all", "keep_freed_memory", "on_parent_death"]
 

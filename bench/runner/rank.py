@@ -16,7 +16,6 @@ from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.platforms import Platform, Seat
 from bench.platforms.base import enter
-from bench.privacy import redact
 from bench.registry import PROVIDERS, Provider
 from bench.runner import canary, memory
 from bench.runner.batches import Crew
@@ -24,6 +23,7 @@ from bench.runner.state import ProcessState
 from bench.runner.timing import time_case
 from bench.runner.trial import Trial
 from bench.runner.verdicts import Verdict, raised, unusable
+from bench.system.privacy import redact
 
 if TYPE_CHECKING:
     from bench.runner.ranks import Site

@@ -13,12 +13,12 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case
 from bench.model.job import Job
 from bench.model.phases import Phase
 from bench.model.results import Kind
 from bench.platforms import Platform, Seat
-from bench.probes.payloads import draw_payload
 from bench.runner import memory, rank
 from bench.runner.activity import Activity
 from bench.runner.batches import Crew

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import registry
+from bench.inputs.payloads import is_past_int32
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
@@ -14,7 +15,6 @@ from bench.ops import OPS
 from bench.planning.named import case_named
 from bench.planning.plan import Plan, make_plan, promised_devices
 from bench.platforms import Hardware, Platform, current
-from bench.probes.payloads import is_past_int32
 from bench.registry import PROVIDERS, Provider
 from bench.runner.batches import Batch, make_batches
 from bench.runner.state import ProcessState

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from bench.inputs.layouts import as_integers, repeated_to, same_bits
 from bench.ops import Expected
-from bench.probes.layouts import as_integers, repeated_to, same_bits
 
 ELEMENTS_AT_ONCE = 1 << 22
 

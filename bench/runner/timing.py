@@ -13,6 +13,8 @@ import torch.distributed as dist
 from torch.utils._pytree import tree_leaves
 
 from bench import modes
+from bench.inputs.layouts import Placed
+from bench.inputs.payloads import as_given, draw_payload, shapes_on_rank
 from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.model.results import Kind
@@ -20,8 +22,6 @@ from bench.modes.base import bind
 from bench.modes.witness import Witness
 from bench.ops import OPS
 from bench.platforms import Platform
-from bench.probes.layouts import Placed
-from bench.probes.payloads import as_given, draw_payload, shapes_on_rank
 from bench.registry import Provider
 from bench.runner.interference import Interference
 from bench.runner.verdicts import Verdict, raised

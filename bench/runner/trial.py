@@ -13,6 +13,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from bench import modes
+from bench.inputs.allocations import DIRT, GuardedAllocations, dirty_free_blocks
+from bench.inputs.layouts import POISONS, Copied, Placed
+from bench.inputs.oracle import Payload
+from bench.inputs.payloads import as_given, is_past_int32, shapes_on_rank
+from bench.inputs.sequences import Step, steps
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.model.errors import ContractError, Unavailable, Unsupported
@@ -21,11 +26,6 @@ from bench.model.results import Kind, Violation
 from bench.modes.base import bind
 from bench.modes.witness import Witness
 from bench.ops import OPS, State
-from bench.probes.allocations import DIRT, GuardedAllocations, dirty_free_blocks
-from bench.probes.layouts import POISONS, Copied, Placed
-from bench.probes.oracle import Payload
-from bench.probes.payloads import as_given, is_past_int32, shapes_on_rank
-from bench.probes.sequences import Step, steps
 from bench.registry import Provider
 from bench.runner.explanations import advice, explaining_departures
 from bench.runner.judge import Judge, Record

@@ -9,8 +9,8 @@ from typing import Any
 
 from bench.model.cases import Case
 from bench.model.results import Kind, Result, Status, Violation
-from bench.privacy import redact
 from bench.registry import Provider
+from bench.system.privacy import redact
 
 MOST_DETAIL = 16_000
 _CAUSES_FIRST = (

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.ops.block_scaled_matmul import BLOCK
+from bench.ops.gemm.block_scaled_matmul import BLOCK
 from bench.providers.pytorch_layer import rotate, unpaged
 from bench.selftest.parts import Step
 

@@ -8,12 +8,12 @@ from bench.runner.comparison import compare
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.inputs.oracle import Payload, expect
+from bench.inputs.payloads import draw_payload
+from bench.inputs.values import PATTERNS
 from bench.model.cases import DTYPES, Case, Sample
 from bench.model.departures import Departures
-from bench.ops.formats import FORMATS
-from bench.probes.oracle import Payload, expect
-from bench.probes.payloads import draw_payload
-from bench.probes.values import PATTERNS
+from bench.numerics.formats import FORMATS
 
 dtypes, patterns, seeds = (
     st.sampled_from(DTYPES),

@@ -9,12 +9,12 @@ from bench.runner.comparison import compare
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bench.inputs.oracle import Payload, expect
+from bench.inputs.payloads import as_given, draw_payload
 from bench.model.cases import DTYPES, Case, Sample
 from bench.model.departures import Departures
 from bench.ops import OPS
 from bench.ops.contract import Setting
-from bench.probes.oracle import Payload, expect
-from bench.probes.payloads import as_given, draw_payload
 
 few = settings(max_examples=25)
 small, dtypes = st.integers(1, 5), st.sampled_from(DTYPES)

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from bench import registry
+from bench.inputs.oracle import Payload, expect
+from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.ops import OPS
-from bench.probes.oracle import Payload, expect
-from bench.probes.payloads import draw_payload
 
 LAYER = (
     "add_rms_norm",

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from bench.runner.process_tree import descendants
+from bench.system.process_tree import descendants
 
 ONE_CASE = ("-k", "/float16/eager/tp1/8-", "--provider", "mine")
 BUILDS = """

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bench.runner.process_tree import descendants
+from bench.system.process_tree import descendants
 
 OP = """
 import ctypes, sys, warnings

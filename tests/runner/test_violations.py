@@ -5,11 +5,11 @@ import itertools
 import pytest
 import torch
 
+from bench.inputs.oracle import Payload
+from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import Expected
-from bench.probes.oracle import Payload
-from bench.probes.payloads import draw_payload
 from bench.providers.pytorch_layer import topk_softmax
 from bench.runner.judge import Judge, Record
 from bench.runner.tiles import digest, pieces_of

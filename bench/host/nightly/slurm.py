@@ -18,7 +18,7 @@ from bench.host.matrix import Slurm
 from bench.host.nightly.workers import work
 from bench.host.request import Overrides, Request
 from bench.model.errors import InfrastructureError
-from bench.signals import interrupt_once
+from bench.system.signals import interrupt_once
 
 _ENDINGS = {
     "COMPLETED": "ended",

@@ -10,7 +10,7 @@ from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal
 from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
 from bench.model.events import Confirmed
-from bench.repro.order import tries_needed
+from bench.model.investigation import tries_needed
 
 
 def narrow(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int, int]:

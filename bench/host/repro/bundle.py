@@ -19,8 +19,8 @@ from bench.host.reports.text import printable
 from bench.host.repro.failure import Failure, Findings
 from bench.host.store.record import ImageRecord
 from bench.model.events import Confirmed, Shrunk
-from bench.privacy import Redactor
-from bench.repro.order import tries_needed
+from bench.model.investigation import tries_needed
+from bench.system.privacy import Redactor
 
 _STACK = re.compile(
     r"torch|pytorch|triton|vllm|amd-aiter|flashinfer|sgl|nvidia-(nccl|cublas)|neuronx|libneuron|rocm"

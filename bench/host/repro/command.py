@@ -12,7 +12,7 @@ from bench.host.repro.bundle import bundle_files, write_bundle
 from bench.host.repro.failure import Failure
 from bench.host.terminal import Terminal, print_error
 from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
-from bench.privacy import credentials_in
+from bench.system.privacy import credentials_in
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,11 @@ from bench.model.events import (
     Confirmed,
     Shrunk,
 )
+from bench.model.investigation import Order
 from bench.model.job import Job
 from bench.model.results import Result
-from bench.privacy import Redactor, is_secret, secrets_in
-from bench.repro.order import Order
-from bench.scratch import scratch_folder
+from bench.system.privacy import Redactor, is_secret, secrets_in
+from bench.system.scratch import scratch_folder
 
 MOST_EARLIER_CASES = 2000
 _CONTAINER_KEYS = (

@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.host.store.record import FORMAT_VERSION
 from bench.model.results import Kind, Result
-from bench.privacy import Redactor, redact, secrets_in
+from bench.system.privacy import Redactor, redact, secrets_in
 
 
 def upgraded_selection(selection: dict[str, Any]) -> dict[str, Any]:

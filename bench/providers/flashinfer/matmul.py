@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.ops.block_scaled_matmul import BLOCK
+from bench.ops.gemm.block_scaled_matmul import BLOCK
 from bench.providers import calls, departures, limits
 from bench.providers.flashinfer.library import kernel, module
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bench.lazy import torch
-from bench.ops.group_quant import PEAK_FLOOR
+from bench.ops.quant.group_quant import PEAK_FLOOR
 from bench.providers import departures, limits
 from bench.providers.sglang.library import kernel, package
 

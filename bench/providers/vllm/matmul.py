@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.ops.block_scaled_matmul import BLOCK
+from bench.ops.gemm.block_scaled_matmul import BLOCK
 from bench.providers import calls, departures, limits
 from bench.providers.evidence import called, dispatched
 from bench.providers.vllm.session import custom_ops, fp8_utilities, vllm_provider

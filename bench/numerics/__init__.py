@@ -1,0 +1,1 @@
+"""Number formats, packed encodings and portable random bits."""

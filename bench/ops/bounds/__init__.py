@@ -1,0 +1,1 @@
+"""Error bounds that several ops share."""

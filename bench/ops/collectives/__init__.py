@@ -1,0 +1,1 @@
+"""Collectives, alone and beside a matmul."""
