@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from bench import caches
 from bench.host.container import Container
 from bench.host.engine import engine as connect
 from bench.host.hardware import Passthrough
 from bench.host.images import ensure_image
 from bench.host.matrix import Target
+from bench.system import caches
 
 COUNT = 'echo x >> "$BENCH_COMPILE_CACHE/$0"; wc -l < "$BENCH_COMPILE_CACHE/$0"'
 

@@ -74,7 +74,7 @@ def test_repeat_gives_each_seed_its_own_name(bench, check_junit):
         (["--provider", "troch"], "did you mean 'torch'"),
         (["--dtype", "int8"], "unknown dtype"),
         (["-k", "nothing"], "matches no case"),
-        (["--case", "all_reduce/torch/float16/eager/tp2/9x9-normal"], "no suite has"),
+        (["--case", "all_reduce/torch/float16/eager/tp2/9x9-nromal"], "did you mean 'normal'"),
         (["--plugin", "absent.py"], "no such file"),
         (["--repeat", "0"], "--repeat"),
         (["gpu"], "matrix.yaml"),

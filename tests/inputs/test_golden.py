@@ -4,12 +4,12 @@ import zlib
 
 import pytest
 import torch
-from bench.suites import make_plan
 
 from bench import registry
 from bench.inputs.values import Draw, fill
 from bench.model.job import Job
 from bench.numerics.formats import FORMATS
+from bench.planning.plan import make_plan
 
 IDS = {
     "add_rms_norm": (957, 958817568),

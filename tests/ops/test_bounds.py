@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 
 import torch
-from bench.runner.comparison import compare
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,7 +28,7 @@ def problem(op, dtype, ranks, sample, seed=0, may_flush=False):
 
 
 def accepts(expected, got):
-    return compare(got.double(), expected)[1] is None
+    return not got.numel() or expected.compare(got.double()).wrong is None
 
 
 @given(dtypes, patterns, st.integers(2, 8), seeds, st.randoms(use_true_random=False))

@@ -5,7 +5,6 @@ import math
 
 import pytest
 import torch
-from bench.runner.comparison import compare
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -149,7 +148,7 @@ def test_only_ties_may_fall_either_way(ids, right):
     logits = torch.tensor([[[2, 1, 1, 1 - 2**-24, 0.999, 1]]])
     sample = Sample((1, 6), {"k": 3, "renormalize": 0})
     _, (_, expected) = solve("topk_softmax", sample, logits=logits)
-    assert (compare(torch.tensor([ids]).double(), expected)[1] is None) == right
+    assert (expected.compare(torch.tensor([ids]).double()).wrong is None) == right
 
 
 @few

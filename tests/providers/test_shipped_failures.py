@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 
 import pytest
-from bench.suites import make_plan
 
 from bench import registry
 from bench.host.known.file import load_shipped
 from bench.model.job import Job
+from bench.planning.plan import make_plan
 
 ENTRIES = load_shipped("any")
 

@@ -2,16 +2,17 @@
 
 import pytest
 import torch
-from bench.runner.comparison import compare
 
 from bench.ops import Expected
-from bench.runner.diagnosis import describe
+from bench.runner.diagnosis import Mismatch, describe
 
 VALUE = torch.arange(1, 8 * 32 + 1, dtype=torch.float64).view(8, 32)
 
 
 def words(got, **lookalikes):
-    mismatch = compare(got, Expected(VALUE, torch.full_like(VALUE, 0.01), "float32"))[1]
+    expected = Expected(VALUE, torch.full_like(VALUE, 0.01), "float32")
+    found = expected.compare(got)
+    mismatch = Mismatch(got, expected, found.wrong, found.excess)
     return describe("output", mismatch, lookalikes).split("; ")
 
 
