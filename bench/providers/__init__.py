@@ -6,7 +6,6 @@ from bench.providers import (  # noqa: F401
     flashinfer,
     portable,
     pytorch,
-    pytorch_layer,
     sglang,
     symm_mem,
     vllm,

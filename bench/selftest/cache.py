@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.model.results import Kind
-from bench.providers.pytorch_layer import for_cache, scatter
+from bench.providers.pytorch import for_cache, scatter
 from bench.selftest.catalogue import correct, fault
 
 if TYPE_CHECKING:

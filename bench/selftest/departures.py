@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.model.results import Kind
-from bench.providers.pytorch_layer import unpaged
+from bench.providers.pytorch import unpaged
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.layer_parts import ADD, ATTENTION, EXCHANGE, SILU, TOKEN, TOPK
 from bench.selftest.parts import CORRECT, Step, before, chop, per_token, quantiser

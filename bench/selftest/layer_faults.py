@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.model.results import Kind
-from bench.providers.pytorch_layer import dequantised
+from bench.providers.pytorch import dequantised
 from bench.selftest.catalogue import fault
 from bench.selftest.layer_parts import (
     ADD,

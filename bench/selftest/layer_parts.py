@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
 from bench.ops.gemm.block_scaled_matmul import BLOCK
-from bench.providers.pytorch_layer import rotate, unpaged
+from bench.providers.pytorch import rotate, unpaged
 from bench.selftest.parts import Step
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.providers.pytorch_layer import dequantised
+from bench.providers.pytorch import dequantised
 from bench.selftest.catalogue import correct
 from bench.selftest.layer_parts import (
     ADD,

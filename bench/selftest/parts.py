@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from bench.lazy import torch
-from bench.providers import pytorch, pytorch_layer
+from bench.providers import pytorch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -91,14 +91,14 @@ CORRECT: dict[str, Step] = {
     "reduce_scatter": pytorch.reduce_scatter,
     "matmul_reduce_scatter": pytorch.matmul_reduce_scatter,
     "all_gather_matmul": pytorch.all_gather_matmul,
-    "add_rms_norm": pytorch_layer.add_rms_norm,
-    "silu_and_mul": pytorch_layer.silu_and_mul,
+    "add_rms_norm": pytorch.add_rms_norm,
+    "silu_and_mul": pytorch.silu_and_mul,
     "token_quant": per_token(),
-    "block_scaled_matmul": pytorch_layer.block_scaled_matmul,
-    "rotary_embedding": pytorch_layer.rotary_embedding,
-    "topk_softmax": pytorch_layer.topk_softmax,
-    "paged_attention": pytorch_layer.paged_attention,
-    "all_to_all": pytorch_layer.all_to_all,
+    "block_scaled_matmul": pytorch.block_scaled_matmul,
+    "rotary_embedding": pytorch.rotary_embedding,
+    "topk_softmax": pytorch.topk_softmax,
+    "paged_attention": pytorch.paged_attention,
+    "all_to_all": pytorch.all_to_all,
 }
 
 

@@ -175,7 +175,11 @@ def test_paged_attention(sequences, longest, heads, group, block, dtype):
 @few
 @given(st.integers(0, 20), st.integers(1, 8), st.integers(0, 4))
 def test_all_to_all(rows, ranks, routing):
-    sample, inboxes, outputs = Sample((rows, 1), {"routing": routing}), [[] for _ in range(ranks)], []
+    sample, inboxes, outputs = (
+        Sample((rows, 1), {"routing": routing}),
+        [[] for _ in range(ranks)],
+        [],
+    )
     for rank in range(ranks):
         (x,), (output,) = solve("all_to_all", sample, ranks=ranks, rank=rank)
         send, receive = OPS["all_to_all"].scalars(sample, Setting(None, rows, rank, ranks))

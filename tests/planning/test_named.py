@@ -80,7 +80,7 @@ def test_a_bad_shape_is_refused_with_its_cause(selection, message):
 def test_a_shape_that_no_suite_has_is_run_rerun_and_shrunk(bench):
     plugin = bench.plugin(
         """
-        from bench.providers.pytorch_layer import topk_softmax
+        from bench.providers.pytorch import topk_softmax
 
         @provider("topk_softmax", "mine")
         def mine(logits, k, renormalize):

@@ -10,7 +10,7 @@ from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import Expected
-from bench.providers.pytorch_layer import topk_softmax
+from bench.providers.pytorch import topk_softmax
 from bench.runner.judge import Judge, Record
 from bench.runner.tiles import digest, pieces_of
 

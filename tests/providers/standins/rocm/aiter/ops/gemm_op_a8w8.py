@@ -1,4 +1,4 @@
-from bench.providers.pytorch_layer import block_scaled_matmul
+from bench.providers.pytorch import block_scaled_matmul
 
 gemm_a8w8_blockscale_ck = _blockscale_triton = block_scaled_matmul
 

@@ -1,10 +1,10 @@
 from aiter._hip import flushed
 
-from bench.providers import pytorch_layer
+from bench.providers import pytorch
 
 
 def _topk_softmax(weights, ids, logits, renormalize):
-    found = pytorch_layer.topk_softmax(flushed(logits), ids.shape[1], renormalize)
+    found = pytorch.topk_softmax(flushed(logits), ids.shape[1], renormalize)
     weights.copy_(flushed(found[0]))
     ids.copy_(found[1])
 

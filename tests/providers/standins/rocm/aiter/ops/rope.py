@@ -1,7 +1,7 @@
 import torch
 from aiter._hip import flushed
 
-from bench.providers.pytorch_layer import rotate
+from bench.providers.pytorch import rotate
 
 
 def rope_cached_positions_2c_fwd_impl(heads, angles, neox):

@@ -1,8 +1,8 @@
 from aiter._triton import jit
 
-from bench.providers import pytorch_layer
+from bench.providers import pytorch
 
 
 @jit
 def fused_silu_mul(x):
-    return pytorch_layer.silu_and_mul(x)
+    return pytorch.silu_and_mul(x)

@@ -1,12 +1,12 @@
 import torch
 from aiter._triton import jit
 
-from bench.providers import pytorch_layer
+from bench.providers import pytorch
 
 
 @jit
 def _attend(q, k, v, lengths, scale, tables):
-    queries, keys, values, past = pytorch_layer.unpaged(q.flatten(1), k, v, tables, lengths)
+    queries, keys, values, past = pytorch.unpaged(q.flatten(1), k, v, tables, lengths)
     weights = (queries @ keys.mT * scale).masked_fill(past, -torch.inf).softmax(-1)
     # It loads the last block whole.
     loaded = lengths + -lengths % k.shape[1]

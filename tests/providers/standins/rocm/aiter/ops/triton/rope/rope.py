@@ -1,13 +1,13 @@
 import torch
 from aiter._triton import jit
 
-from bench.providers import pytorch_layer
+from bench.providers import pytorch
 
 
 @jit
 def _rotate(x, angles, neox, heads):
     for head in x.as_strided((len(x), heads, x.shape[2]), x.stride()).unbind(1):
-        head.copy_(pytorch_layer.rotate(head, angles, x.shape[2], neox))
+        head.copy_(pytorch.rotate(head, angles, x.shape[2], neox))
 
 
 def rope_cached_thd_positions_2c_fwd_inplace(
