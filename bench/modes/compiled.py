@@ -55,15 +55,19 @@ class Compile(Mode):
             options |= rewrite.inductor_options(self.call.tensors(self.call.sizes[0])[0].dtype)
         vendor_pass = options.pop("post_grad_custom_post_pass", None)
 
+        def note_later_stage(graph: torch.fx.Graph) -> None:
+            if seen:  # A Triton op is gone by now, so this alone would prove nothing.
+                seen.update(_every_op(graph))
+
         def before(graph: torch.fx.Graph) -> None:
             self._ops["before"].update(str(node.target) for node in graph.nodes)
-            seen.update(_every_op(graph))
+            note_later_stage(graph)
 
         def after(graph: torch.fx.Graph) -> None:
             if vendor_pass:
                 vendor_pass(graph)
             self._ops["after"].update(str(node.target) for node in graph.nodes)
-            seen.update(_every_op(graph))
+            note_later_stage(graph)
 
         return options | {"post_grad_custom_pre_pass": before, "post_grad_custom_post_pass": after}
 

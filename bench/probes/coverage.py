@@ -39,6 +39,7 @@ class Probe:
     """Every dtype x world size; each dtype and each world size; each dtype; or one case."""
     mode: str = "eager"
     dtypes: tuple[str, ...] = DTYPES
+    fewest_ranks: int = 1
 
     @cached_property
     def turn(self) -> int:
@@ -47,6 +48,7 @@ class Probe:
     def cells(self, dtypes: Sequence[str], world_sizes: Sequence[int]) -> list[tuple[str, int]]:
         """Narrowing the selection moves a probe to what is left; it does not drop it."""
         dtypes = [dtype for dtype in dtypes if dtype in self.dtypes]
+        world_sizes = [size for size in world_sizes if size >= self.fewest_ranks]
         if self.traits.get("split"):
             world_sizes = [size for size in world_sizes if size % 2 == 0]
         if not dtypes or not world_sizes:
@@ -166,6 +168,10 @@ def _ranks(op: Op) -> Iterator[Probe]:
     if not op.distributed:
         return
     yield Probe((8, 512), {"values": "cancel"}, spread="all")
+    if op.same_on_all_ranks:  # The order of two terms makes no difference.
+        large = {"values": "cancel", "tiled": True}
+        yield Probe((2083, 1031), large, fewest_ranks=3)
+        yield Probe((16411, 1031), large, spread="one", dtypes=DTYPES[:2], fewest_ranks=3)
     for split in ("halves", "alternate"):
         yield from _each_variant(op, (6, 40), {"split": split})
         yield Probe((4, 6, 64), {"split": split, "sequence": "again"})

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from bench.runner.deadlines import Allowance
 
-CASE_SECONDS, FIRST_CALL_SECONDS, UNCLEAR_SECONDS = 30.0, 45.0, 85.0
+CASE_SECONDS, FIRST_CALL_SECONDS, UNCLEAR_SECONDS = 30.0, 45.0, 75.0
 AFTER_A_HANG = 10.0
 """For an op that has hung already, so that one bug does not cost the night."""
 FIRST_CALL_EXTRA = 12.0
 """On top of a timeout that the user gave."""
-GIVE_UP_AFTER, IN_ALL = 90.0, 112.0
+GIVE_UP_AFTER, IN_ALL = 80.0, 100.0
 """A case that starts before the first has been lost ends before the second has."""
 
 

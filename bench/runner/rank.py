@@ -87,11 +87,10 @@ class Rank:
                 raise LookupError(f"the plug-in did not register {case.provider} on this rank")
             if verdict := self._set_up(provider):
                 return verdict
-            return (
-                time_case(self, case, provider)
-                if timing
-                else Trial(self, case, provider, seed).run()
-            )
+            if timing:
+                return time_case(self, case, provider)
+            with self.state.staying_known() if provider is canary.PROVIDER else nullcontext():
+                return Trial(self, case, provider, seed).run()
         except UsageError as error:
             return Verdict("error", Kind.HARNESS, redact(str(error))[:2000])
         except Exception as error:

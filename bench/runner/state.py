@@ -293,6 +293,15 @@ class ProcessState:
             self._restore_known()
             self._providers = providers
 
+    @contextmanager
+    def staying_known(self) -> Iterator[None]:
+        """For a provider of our own on a plug-in's ranks: `of_provider` then does nothing."""
+        self._entered = True
+        try:
+            yield
+        finally:
+            self._entered = False
+
     def settle(self) -> None:
         """Undo what a provider's threads have changed since its last call."""
         with self.of_provider():

@@ -172,6 +172,12 @@ def _own_order_when_large(x: Tensor, group: ProcessGroup) -> Any:
     return _own_term_first(x, group) if x.nbytes > 1 << 20 else CORRECT["all_reduce"](x, group)
 
 
+def _own_order_far_in(x: Tensor, group: ProcessGroup) -> Tensor:
+    total = in_order(everyones(x, group)).flatten()
+    total[1 << 20 :] = _own_term_first(x, group).flatten()[1 << 20 :]
+    return total.view(x.shape)
+
+
 def _last_rank_adds_in_float32(x: Tensor, group: ProcessGroup) -> Tensor:
     terms = everyones(x, group)
     return in_order(terms.float() if group.rank() == group.size() - 1 else terms).to(x.dtype)
@@ -192,5 +198,13 @@ fault(
 )
 fault(
     10, "all_reduce", "one_rank_in_float32", _last_rank_adds_in_float32, "tp3", Kind.RANKS_DISAGREE
+)
+fault(
+    10,
+    "all_reduce",
+    "own_order_far_in",
+    _own_order_far_in,
+    "tp3/2083x",
+    Kind.RANKS_DISAGREE,
 )
 fault(10, "reduce_scatter", "extra_roundings", _subtracts_own_term)

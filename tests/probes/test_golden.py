@@ -29,7 +29,7 @@ IDS = {
     "topk_softmax": (740, 2411356214),
 }
 """Of the first release's `full` suite for `torch` on a CPU: how many, and their checksum."""
-ADDED_SINCE = ("vacant_nan",)
+ADDED_SINCE = ("vacant_nan", "x1031-cancel")
 """A word in the id of each probe that came later."""
 INPUTS = {
     "normal": 3795223765,

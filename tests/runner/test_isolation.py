@@ -110,11 +110,12 @@ AT_IMPORT = """
 from probe import changed
 
 torch.set_flush_denormal(True)
+torch.set_default_device("meta")
 os.chdir("/")
 
 @provider("copy", "mine.zeroes_subnormals", modes="eager")
 def zeroes_subnormals(x):
-    assert changed() == ["flush", "folder"], changed()
+    assert changed() == ["flush", "device", "folder"], changed()
     return x * 1
 """
 

@@ -16,7 +16,7 @@ def scores(outcome, row):
 def test_every_fault_is_caught(bench):
     outcome = bench("selftest", "--provider", "fault")
     assert outcome.code == 0, outcome.text
-    assert scores(outcome, "all faults") == (188, 188)
+    assert scores(outcome, "all faults") == (189, 189)
     assert len(re.findall(r"^K\d+ ", outcome.text, re.M)) == 12
 
 
