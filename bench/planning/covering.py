@@ -67,6 +67,7 @@ class Probe:
     spread: Spread = "pairs"
     mode: str = "eager"
     dtypes: tuple[str, ...] = DTYPES
+    fewest_ranks: int = 1
 
     @cached_property
     def _digest(self) -> int:
@@ -79,6 +80,7 @@ class Probe:
     def cells(self, dtypes: Sequence[str], world_sizes: Sequence[int]) -> list[tuple[str, int]]:
         """Narrowing the selection moves a probe to what is left; it does not drop it."""
         dtypes = [dtype for dtype in dtypes if dtype in self.dtypes]
+        world_sizes = [size for size in world_sizes if size >= self.fewest_ranks]
         if self.traits.get("split"):
             world_sizes = [size for size in world_sizes if size % 2 == 0]
         if not dtypes or not world_sizes:
@@ -228,6 +230,10 @@ def _ranks(op: Op) -> Iterator[Probe]:
     if not op.distributed:
         return
     yield Probe((8, 512), traits={"values": "cancel"}, spread="all")
+    if op.same_on_all_ranks:  # The order of two terms makes no difference.
+        large = partial(Probe, traits={"values": "cancel", "tiled": True}, fewest_ranks=3)
+        yield large((2083, 1031))
+        yield large((16411, 1031), spread="one", dtypes=HALF_DTYPES)
     for split in ("halves", "alternate"):
         yield from _each_variant(op, (6, 40), traits={"split": split})
         yield Probe((4, 6, 64), traits={"split": split, "sequence": "again"})
