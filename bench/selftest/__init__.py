@@ -1,18 +1,19 @@
 """Planted faults that `--suite full` must catch, and correct variants that it must pass."""
 
 from bench.selftest import (  # noqa: F401
+    activation,
+    attention,
     cache,
+    collective_matmul,
     compiler,
-    departures,
     device,
-    formulas,
-    layer_faults,
-    layer_variants,
-    memory,
-    ranks,
-    sizes,
-    values,
-    variants,
+    exchanges,
+    matmul,
+    norm,
+    quant,
+    reductions,
+    rotary,
+    routing,
 )
 from bench.selftest.catalogue import FAULTS, KINDS, is_likely_red
 

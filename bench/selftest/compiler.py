@@ -1,4 +1,4 @@
-"""Kinds 11 and 12: a fast path that is not taken, and a broken promise to the compiler."""
+"""Faults of any op: a fast path that is not taken, and a broken promise to the compiler."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 Step = Callable[..., Any]
+LOG2_E = 1.4426950408889634
 
 
 def quantiser(
@@ -164,3 +166,56 @@ def beyond(x: Tensor, count: int, start: int | None = None) -> Tensor:
     """The memory after the last element of x, or from `start` elements after its first."""
     reach = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
     return x.as_strided((count,), (1,), x.storage_offset() + (reach if start is None else start))
+
+
+def without_subnormals(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < torch.finfo(x.dtype).tiny, 0, x)
+
+
+def one_row_stride(x: Tensor) -> Tensor:
+    """Treats 3-D input as rows that are evenly spaced."""
+    if x.ndim != 3 or x.stride(0) <= x.shape[1] * x.stride(1) or x.stride(2) != 1:
+        return x
+    return x.as_strided(x.shape, (x.shape[1] * x.stride(1), *x.stride()[1:]))
+
+
+def masks_by_multiplying(x: Tensor) -> Tensor:
+    return x + 0 * beyond(x, 1) if x.numel() % 8 else x
+
+
+def reuses_buffer(op: str) -> Step:
+    buffers: dict[Any, Tensor] = {}
+
+    def reusing(*arguments: Any) -> Tensor:
+        result = CORRECT[op](*arguments)
+        if result.numel() > 1 << 16:
+            return result  # type: ignore[no-any-return]
+        return buffers.setdefault((result.shape, result.dtype), result).copy_(result)
+
+    return reusing
+
+
+def counter_wraps(op: str, period: int) -> Step:
+    """A flag from `period` calls ago satisfies the wait, and old data is taken for new."""
+    history: deque[Tensor] = deque(maxlen=period)
+
+    def wrapping(x: Tensor, *rest: Any) -> Any:
+        if history and history[-1].shape != x.shape:
+            history.clear()
+        stale = history[0] if len(history) == period else x
+        history.append(x.clone())
+        return CORRECT[op](stale, *rest)
+
+    return wrapping
+
+
+def flushed(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(flushed, value))
+    if getattr(value, "dtype", None) not in (torch.bfloat16, torch.float32):
+        return value
+    return without_subnormals(value)
+
+
+def flushing(op: str) -> Step:
+    return lambda *arguments: flushed(CORRECT[op](*flushed(arguments)))
