@@ -1,4 +1,4 @@
-"""The layer's ops inherit the probes, and their bounds judge what the probes draw."""
+"""Ops inherit the probes, and their bounds judge what the probes draw."""
 
 import subprocess
 import sys

@@ -16,7 +16,7 @@ def scores(outcome, row):
 def test_every_fault_is_caught(bench):
     outcome = bench("selftest", "--provider", "fault")
     assert outcome.code == 0, outcome.text
-    assert scores(outcome, "all faults") == (189, 189)
+    assert scores(outcome, "all faults") == (197, 197)
     assert len(re.findall(r"^K\d+ ", outcome.text, re.M)) == 12
 
 
@@ -61,7 +61,7 @@ def test_an_entry_may_be_left_out_only_because_of_the_platform():
 @pytest.mark.rig
 def test_no_variant_is_flagged(bench):
     outcome = bench("selftest", "--provider", "correct")
-    assert (outcome.code, scores(outcome, "correct variants flagged")) == (0, (0, 53)), outcome.text
+    assert (outcome.code, scores(outcome, "correct variants flagged")) == (0, (0, 55)), outcome.text
 
 
 @pytest.mark.rig
