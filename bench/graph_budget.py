@@ -10,7 +10,7 @@ Cell = tuple[str, str, int, Sample]
 """A case without its op and provider: dtype, mode, world size, sample."""
 
 GRAPHS_PER_OP = 270
-"""At 5 s each, the built-in providers then compile for six hours."""
+"""At 5 s each, the built-in providers then compile for less than five hours."""
 
 
 def graphs(cell: Cell) -> set[Hashable]:
