@@ -178,7 +178,7 @@ def check_driver(driver: str, gpu: str, need: CudaNeed) -> str:
         return f"{driver}, for CUDA {wanted}"
     older = f"{driver} is older than the stack's CUDA {wanted}"
     if branch in need.compatible_branches and "GeForce" not in gpu:
-        raise Remark(f"{older}, so it depends on the image's forward compatibility")
+        raise Remark(f"{older}, so it needs forward compatibility, or driver {native}")
     if branch >= oldest and not need.enforced:
         raise Remark(f"{older}; kernels that come only as PTX will not load")
     least = native if need.enforced else oldest

@@ -105,8 +105,10 @@ class SshTransport(Transport):
             "ConnectTimeout": CONNECT_SECONDS,
             "ServerAliveInterval": _KEEP_ALIVE_SECONDS,
             "ServerAliveCountMax": 3,
+            "LogLevel": "ERROR",  # Or a banner would be taken for the cause of a failure.
             # These may be in ~/.ssh/config for the sake of interactive logins.
             "ClearAllForwardings": "yes",
+            "ControlMaster": "no",
             "RemoteCommand": "none",
         }
         engine = ["--host", f"unix://{parts.path}"] if parts.path.strip("/") else []
