@@ -134,6 +134,10 @@ class XlaCpu(Xla):
         """One object per thread, since the default group says 'rank 0' to all of them."""
         kind = library("torch_xla.distributed.xla_backend").ProcessGroupXla
         own: dist.ProcessGroup = kind(dist.HashStore(), rank, len(groups[0]), NEVER)
+        # Or torch, in logging a collective's error, raises another that hides it.
+        world, default = dist.distributed_c10d._world, dist.distributed_c10d._get_default_group()
+        world.pg_map[own] = world.pg_map[default]
+        world.pg_group_ranks[own] = world.pg_group_ranks[default]
         return own
 
     def launch(self) -> None:

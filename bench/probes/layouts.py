@@ -191,17 +191,22 @@ class Copied:
         """There is no memory to overwrite: the next `write` makes a new tensor."""
 
     def changed(self) -> bool:
-        return not same_bits(self.tensor.cpu(), self._before)
+        return bool(self._view(self._differences()).any())
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
-        after = self._block.to("cpu", copy=True)
-        if same_bits(after, self._before):
+        differences = self._differences()
+        if not differences.any():
             return None
-        if self._layout != "broadcast":  # Which has no surroundings.
-            self._view(after).copy_(self._view(self._before))
-            if not same_bits(after, self._before):
-                return "surroundings"
+        self._view(differences).fill_(False)
+        if differences.any():
+            return "surroundings"
         return None if in_place else "input"
+
+    def _differences(self) -> torch.Tensor:
+        """The trip to the device and back may turn one NaN into another."""
+        after = self._block.cpu()
+        both_nan = after.isnan() & self._before.isnan()
+        return (as_integers(after) != as_integers(self._before)) & ~both_nan
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:

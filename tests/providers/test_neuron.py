@@ -31,8 +31,9 @@ def on_trn2(bench):
 def test_native_ranks_each_take_a_core_and_give_it_back(on_trn2):
     sizes = ("--world-size", 1, "--world-size", 4)
     outcome = on_trn2("--op", "all_reduce", "--op", "group_quant", *sizes)
-    assert outcome.code == 0, outcome.text
+    assert (outcome.code, "nothing served --op group_quant" in outcome.text) == (3, True)
     results = outcome.results()
+    assert {r["status"] for r in results if r["op"] == "all_reduce"} == {"passed"}
     assert {r["world_size"] for r in results if r["status"] == "passed"} == {1, 4}
     assert {r["message"] for r in results if r["op"] == "group_quant"} == {"trn2 has no FP8 (e4m3)"}
 
@@ -74,6 +75,16 @@ def test_a_copied_argument_has_the_strides_of_a_placed_one(shape, layout):
     copied.tensor[0] += 1
     assert copied.damage(values, in_place=False) == "input"
     assert copied.damage(values, in_place=True) is None
+    assert copied.changed()
+
+
+def test_a_copied_argument_tells_a_stray_write_from_another_nan():
+    copied, values = Copied((2, 2), torch.float32, "sliced", "cpu"), torch.full((2, 2), torch.nan)
+    copied.arm(values, 7.0)
+    copied.tensor.neg_()
+    assert copied.damage(values, in_place=False) is None
+    copied.tensor.as_strided((1,), (1,), 0).zero_()
+    assert (copied.damage(values, in_place=False), copied.changed()) == ("surroundings", False)
 
 
 def test_on_neuron_a_layout_case_gets_its_layout_or_is_skipped(on_trn2, bench):
@@ -117,6 +128,6 @@ def test_xla_gets_a_view_as_part_of_the_graph(vendor_python, root):
 def test_a_killed_compilers_lock_and_failure_are_cleared(bench, monkeypatch):
     monkeypatch.setenv("BENCH_COMPILE_CACHE", str(bench.folder))
     names = ("done/model.neff", "done/model.done", "cut/model.hlo_module.pb.lock", "cut/model.log")
-    paths = [bench.write(f"neuron/neuronxcc-2/{name}", "") for name in names]
+    paths = [bench.write(f"neuron/neuronxcc-2/{name}", "x") for name in names]
     NeuronXla().clear_stale_locks()
     assert [path.exists() for path in paths] == [True, True, False, False]
