@@ -18,7 +18,7 @@ import docker
 import bench
 from bench.host.matrix import Target
 from bench.model.errors import InfrastructureError, UsageError
-from bench.privacy import Redactor, is_secret, redact, secrets_in
+from bench.privacy import FRAGMENT, credentials_in, is_secret, redact, secrets_in
 
 PACKAGE = Path(bench.__file__).parent
 _INSTALLED = Path(__file__).with_name("dockerfiles")
@@ -45,11 +45,12 @@ class Image:
     """The registry's name for the base, if it came from one."""
 
 
-def holds_credential(package: str, redactor: Redactor) -> bool:
+def holds_credential(package: str, secrets: Iterable[str]) -> bool:
     for url in re.findall(r"://\S+", package):
         parameters = parse_qsl("&".join(re.split(r"[?#]", url)[1:]))
         if (
-            any(redactor(spelling) != spelling for spelling in (url, unquote(url)))
+            credentials_in(f"{url} {unquote(url)}")
+            or any(secret in unquote(url) for secret in secrets)
             or _TOKEN_IN_PATH.search(url)
             or any(
                 is_secret(name, value) and not _is_checksum(name, value)
@@ -66,9 +67,10 @@ def _is_checksum(name: str, value: str) -> bool:
 
 def refuse_credentials(target: Target) -> None:
     """In `packages`, from where they would reach the image, its bundles and pip's output."""
-    redactor = Redactor([*secrets_in(os.environ), *secrets_in(target.env, target.secrets)])
+    known = [*secrets_in(os.environ), *secrets_in(target.env, target.secrets)]
+    secrets = [each for each in known if len(each) >= FRAGMENT and not _COMMIT.fullmatch(each)]
     for number, package in enumerate(target.packages, 1):
-        if holds_credential(package, redactor):
+        if holds_credential(package, secrets):
             raise UsageError(
                 f"entry {number} of `packages` has a login or token in its URL, which would stay "
                 "in the image; download the wheel, and name its folder as the `wheelhouse`"

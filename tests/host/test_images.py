@@ -38,7 +38,8 @@ def test_a_package_with_a_credential_is_refused_without_repeating_it(url, monkey
         f"https://lab.example/k.whl?download=true&ref={'a1' * 20}",
     ],
 )
-def test_a_commit_or_checksum_is_no_credential(url):
+def test_a_commit_or_checksum_is_no_credential(url, monkeypatch):
+    monkeypatch.setenv("LAB_WEBHOOK", "https://lab.example/hooks/1")
     files = stack_files(Target(platform="cpu", base="b", packages=[f"k @ {url}"]))
     assert url.encode() in files["stack/requirements.txt"]
 
