@@ -7,7 +7,7 @@ from bench.inputs.sequences import steps
 from bench.model.cases import Case, Cell
 
 GRAPHS_PER_OP = 270
-"""At 5 s each, the built-in providers then compile for six hours."""
+"""At 5 s each, the built-in providers then compile for less than five hours."""
 
 
 def graphs(cell: Cell) -> set[Hashable]:
