@@ -17,8 +17,6 @@ from typing import NoReturn
 from bench.privacy import redact
 from bench.runner.process_tree import adopt_orphans, descendants, kill, on_parent_death
 
-__all__ = ["FORK", "Output", "Worker", "close_all", "keep_freed_memory", "on_parent_death"]
-
 _LIBC = ctypes.CDLL(None)
 _UNBUFFERED = 2
 FORK = multiprocessing.get_context("fork")
