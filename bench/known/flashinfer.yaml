@@ -1,8 +1,6 @@
 # docs/findings.md describes each of these.
 x-flashinfer: &flashinfer
   versions: {flashinfer-python: ">=0.6.3,<0.7.4"}
-x-older: &older
-  versions: {flashinfer-python: ">=0.6.3,<0.7.3"}
 x-part-vector: &part-vector
   <<: *flashinfer
   case: rotary_embedding/flashinfer/*
@@ -43,6 +41,10 @@ known_failures:
     case: paged_attention/flashinfer*/*
     when: {layout: [query.offset, query.padded, query.far, "*_cache.offset"]}
   - {<<: *misaligned, case: silu_and_mul/flashinfer/*, when: {layout: offset}}
+  - <<: *misaligned
+    case: silu_and_mul/flashinfer/*
+    versions: {flashinfer-python: ">=0.6.3,<0.7.1"}
+    when: {width: a multiple of 4 and not a multiple of 8}
 
   - <<: *flashinfer
     case:
@@ -74,13 +76,3 @@ known_failures:
     kind: exception
     message: exceeds 24-bit limit
     reason: FlashInfer's quantiser takes fewer than 2^24 groups
-
-  - <<: *older
-    case: silu_and_mul/flashinfer/*
-    when: {width: not a multiple of 4}
-    kind: exception
-    message: must be multiple of 16 bytes
-    reason: FlashInfer's activation took only rows of a multiple of 16 bytes
-  - <<: [*older, *misaligned]
-    case: silu_and_mul/flashinfer/*
-    when: {width: a multiple of 4 and not a multiple of 8}

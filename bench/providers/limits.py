@@ -65,5 +65,9 @@ def aligned(*tensors: Tensor) -> None:
     require(not any(x.data_ptr() % 16 for x in tensors), "needs addresses that are multiples of 16")
 
 
+def whole_vectors(x: Tensor) -> None:
+    require(x.shape[-1] * x.itemsize % 16 == 0, "needs rows of a multiple of 16 bytes")
+
+
 def positive_strides(*tensors: Tensor) -> None:
     require(all(0 not in x.stride() for x in tensors), "assumes that no stride is 0")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bench.providers import limits
-from bench.providers.flashinfer.library import kernel, module
+from bench.providers.flashinfer.library import kernel, module, release
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,4 +16,6 @@ _activations = module("activation")
 @kernel("silu_and_mul", _activations, "get_act_and_mul_module")
 def silu_and_mul(x: Tensor) -> Any:
     limits.contiguous(x)  # The kernel is given no strides.
+    if release() < (0, 7, 1):
+        limits.whole_vectors(x)
     return _activations().silu_and_mul(x)

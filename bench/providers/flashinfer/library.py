@@ -1,6 +1,7 @@
 """What FlashInfer's adapters share."""
 
 import importlib
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -15,6 +16,11 @@ Module = Callable[[], Any]
 def module(name: str) -> Module:
     """A setup that imports one module of FlashInfer."""
     return cache(partial(importlib.import_module, f"flashinfer.{name}"))
+
+
+@cache
+def release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", importlib.import_module("flashinfer").__version__)))
 
 
 def kernel(op: str, load: Module, *builders: str, **options: Any) -> Callable[..., Any]:

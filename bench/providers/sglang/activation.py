@@ -14,5 +14,5 @@ if TYPE_CHECKING:
 @kernel("silu_and_mul", "silu_and_mul")
 def silu_and_mul(x: Tensor) -> Any:
     limits.contiguous(x)  # The kernel is given no strides.
-    limits.require(x.shape[-1] * x.itemsize % 16 == 0, "needs rows of a multiple of 16 bytes")
+    limits.whole_vectors(x)
     return package().silu_and_mul(x)
