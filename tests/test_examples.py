@@ -42,6 +42,13 @@ def test_add_an_op(bench):
         assert probe in ids
 
 
+def test_declare_an_op(bench):
+    name, text, arguments = example("Declare an op")
+    bench.write(name, text)
+    ids = [result["id"] for result in passed(bench.run(*arguments))]
+    assert "embed/mine/float16/eager/tp1/7x3x50x96-normal-sign=minus-table.transposed" in ids
+
+
 def test_the_added_op_catches_a_second_rounding(bench):
     name, text, _ = example("Add an op")
     bench.write(name, text.replace("x.float()", "x"))
