@@ -39,6 +39,11 @@ class Known:
     def label(self) -> str:
         return f"{self.reason} (predicted from source)" if self.predicted else self.reason
 
+    @property
+    def finding(self) -> tuple[str, ...]:
+        """The op, the provider and the reason."""
+        return *self.case.split("/")[:2], self.reason
+
     def selects(self, case_id: str) -> bool:
         pattern = wildcard(self.case)
         named = pattern.match(case_id) or pattern.match(format_1_id(case_id))
@@ -114,6 +119,11 @@ class KnownFailures:
         for result in results:
             for number in self._selecting(result) if result.ran else ():
                 seen[number][self._outcome(number, result)] += 1
+        # One shipped finding is often several entries, of which some match only by chance.
+        alive = {self._entries[n].finding for n, outcomes in seen.items() if outcomes["excused"]}
+        for number, entry in enumerate(self._entries):
+            if entry.shipped and entry.finding in alive:
+                del seen[number]["passed"]
         remarks = (
             f"the known failure {entry.case} ({entry.label}) {remark}"
             for number, entry in enumerate(self._entries)

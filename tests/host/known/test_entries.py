@@ -177,3 +177,18 @@ def test_an_entry_excuses_exactly_what_it_describes(expected, kind, expires, tod
 def test_a_pattern_without_wildcards_matches_only_itself(pattern, text):
     assert wildcard(pattern).match(pattern)
     assert bool(wildcard(pattern).match(text)) == (pattern == text)
+
+
+def test_a_shipped_finding_passes_only_if_none_of_its_entries_excused_anything():
+    def remarks(*statuses):
+        ids = [f"op/lib/float16/eager/tp1/8-{values}" for values in ("blank", "constant")]
+        entries = [Known(case, ["crash"], "zero rows", shipped=True) for case in ids]
+        results = [
+            Result(case, "op", "lib", "float16", "eager", 1, 0, status)
+            for case, status in zip(ids, statuses, strict=True)
+        ]
+        return KnownFailures(entries, "2027-01-01").review(results, whole=True)
+
+    assert not remarks("xfailed", "passed")
+    assert all("now passes" in remark for remark in remarks("passed", "passed"))
+    assert remarks("passed", "passed")
