@@ -65,6 +65,8 @@ class Provider:
     """Surrounds graph recording. May yield the stream to record on."""
     evidence: Evidence | None = None
     rewrite: Rewrite | None = None
+    try_first: str = ""
+    """A regular expression. Cases whose id it matches run before all others."""
 
     @property
     def built_in(self) -> bool:

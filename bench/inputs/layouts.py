@@ -11,7 +11,7 @@ from bench.model.cases import Shape
 GUARD = 1024
 """Elements on each side of a tensor. A multiple of any vector width, so it keeps alignment."""
 POISONS = (math.inf, math.nan, -57344.0)
-"""A masked product hides a finite stray, and a max can hide a NaN, so each takes its turn."""
+"""A masked product hides a finite stray, and a max can hide a NaN, so calls cycle through these."""
 
 
 def _strides(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
@@ -109,8 +109,8 @@ class Placed:
         tiles.unflatten(axis, (repeats, period)).copy_(values.unsqueeze(axis))
         remainder.copy_(values.narrow(axis, 0, rest))
 
-    def arm(self, values: torch.Tensor, poison: float) -> None:
-        """Write `values` amid poison, and remember all of it."""
+    def write_amid_poison(self, values: torch.Tensor, poison: float) -> None:
+        """Also remember the argument and its surroundings, for `damage` to compare with."""
         _poison(self._watched, poison)
         self.write(values)
         self._before = self._watched.clone()
@@ -119,7 +119,7 @@ class Placed:
         _poison(self._cells, math.nan)
 
     def changed(self) -> bool:
-        """Whether the argument's own cells are no longer as `arm` left them."""
+        """Whether the argument's own cells are no longer as they were written."""
         now = self._watched.clone()
         held = self._cells.clone()
         self._watched.copy_(self._before)
@@ -128,7 +128,7 @@ class Placed:
         return differs
 
     def damage(self, values: torch.Tensor, in_place: bool) -> str | None:
-        """What a call did to this argument since `arm`: 'input', 'surroundings' or nothing."""
+        """What a call did to this argument: 'input', 'surroundings' or nothing."""
         if (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()) != self._geometry:
             return "input"
         if same_bits(self._watched, self._before):
@@ -180,9 +180,9 @@ class Copied:
         self._shape, self._layout, self._device = shape, layout, device
 
     def write(self, values: torch.Tensor) -> None:
-        self.arm(values, math.nan)
+        self.write_amid_poison(values, math.nan)
 
-    def arm(self, values: torch.Tensor, poison: float) -> None:
+    def write_amid_poison(self, values: torch.Tensor, poison: float) -> None:
         values = repeated_to(values, self._shape)
         self._before = values.new_empty(_block_shape(self._shape, self._layout))
         _poison(self._before, poison)

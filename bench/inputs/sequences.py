@@ -27,7 +27,7 @@ class Step:
     values: str = ""
     """A pattern other than the sample's."""
     eager: bool = False
-    rushed: bool = False
+    in_burst: bool = False
     """Nothing waits for the call, and its inputs are overwritten as soon as it returns."""
     slow_rank: int | None = None
 
@@ -37,7 +37,7 @@ def _burst(calls: int, ranks: int, sizes: tuple[int, ...] = (0,)) -> list[Step]:
         Step(
             payload=call % PAYLOADS_PER_BURST,
             extra_rows=sizes[call % PAYLOADS_PER_BURST % len(sizes)],
-            rushed=call > 0,
+            in_burst=call > 0,
             slow_rank=call // 4 % ranks if call % 4 == 0 and ranks > 1 else None,
         )
         for call in range(calls)

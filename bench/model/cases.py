@@ -92,6 +92,11 @@ class Case:
     def group_size(self) -> int:
         return len(self.sample.groups(self.world_size)[0])
 
+    @property
+    def timed(self) -> bool:
+        """Whether its speed is measured, once it has passed."""
+        return self.sample.sequence == "timed"
+
     def to_json(self) -> dict[str, Any]:
         sample = {f.name: value for f in fields(Sample) if (value := getattr(self.sample, f.name))}
         axes = {f.name: getattr(self, f.name) for f in fields(self)}

@@ -9,7 +9,7 @@ MOST_TRIES = 200
 
 
 @dataclass(frozen=True)
-class Order:
+class ReproRequest:
     runs: list[tuple[str, int]]
     """Case ids and seeds: what ran before on the same ranks, then the red case."""
     kind: Kind

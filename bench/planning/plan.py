@@ -24,6 +24,8 @@ class Plan:
     cases: list[Case]
     left_out: list[LeftOut]
     required: list[str]
+    stop_at_first_red: bool = False
+    """Once a provider is red in an op, its other cases of that op do not run."""
 
 
 def _source(job: Job) -> Callable[[Op, Sequence[str], Sequence[int]], Iterator[Cell]]:
@@ -148,7 +150,7 @@ def make_plan(
         for p in (selected if narrowed else chosen)
         if (why := reasons[p.op, p.name])
     ]
-    return Plan(cases, left_out, list(dict.fromkeys(required)))
+    return Plan(cases, left_out, list(dict.fromkeys(required)), job.selftest)
 
 
 def promised_devices(job: Job) -> int:

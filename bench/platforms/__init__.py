@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 
 from bench.model.stack import Hardware
-from bench.platforms.base import Platform, Seat, current
+from bench.platforms.base import Platform, Rendezvous, current
 from bench.platforms.cpu import Cpu
 from bench.platforms.gpu import Cuda, Rocm
 from bench.platforms.neuron import neuron
 from bench.platforms.xla import XlaCpu
 
-__all__ = ["Hardware", "Platform", "Seat", "current", "named"]
+__all__ = ["Hardware", "Platform", "Rendezvous", "current", "named", "of"]
 
 
 def named(name: str) -> Platform:
@@ -21,6 +21,13 @@ def named(name: str) -> Platform:
     if name == "neuron":
         return neuron()
     return {kind.name: kind for kind in (Cpu, Cuda, Rocm, XlaCpu)}[name]()
+
+
+def of(hardware: Hardware) -> Platform:
+    """The platform of hardware that has been inspected. No device is opened."""
+    platform = named(hardware.platform)
+    platform.hardware = hardware
+    return platform
 
 
 def _guess() -> str:

@@ -13,7 +13,6 @@ from typing import ClassVar
 import torch
 import torch.distributed as dist
 
-from bench.inputs.layouts import Copied, Placed
 from bench.model.cases import Case
 from bench.model.stack import Hardware
 from bench.ops import OPS
@@ -24,8 +23,8 @@ NEVER = timedelta(days=1)
 
 
 @dataclass(frozen=True)
-class Seat:
-    """One rank process, and where it meets the others."""
+class Rendezvous:
+    """Which rank a process is, and where it meets the others."""
 
     rank: int
     world_size: int
@@ -48,7 +47,9 @@ class Platform(ABC):
     name: ClassVar[str]
     backend: ClassVar[str]
     compile_backend: ClassVar[str] = "inductor"
-    placement: ClassVar[type[Placed] | type[Copied]] = Placed
+    is_gpu: ClassVar[bool] = False
+    exposes_memory: ClassVar[bool] = True
+    """Tensors have addresses and strides, so guard bands can be laid around them."""
     ranks_are_threads: ClassVar[bool] = False
     compiles_every_call: ClassVar[bool] = False
     can_share_devices: ClassVar[bool] = False
@@ -57,6 +58,7 @@ class Platform(ABC):
     device: torch.device
     hardware: Hardware
     shares_device = False
+    """In a rank: whether the ranks of its world share a device."""
 
     @abstractmethod
     def inspect(self) -> Hardware:
@@ -66,6 +68,10 @@ class Platform(ABC):
         """How many sets of ranks may run at once."""
         return 1
 
+    def must_share(self, world_size: int) -> bool:
+        """Whether this many ranks have to share a device."""
+        return self.can_share_devices and world_size > self.hardware.devices
+
     def cannot_run(self, case: Case, provider: Provider) -> str | None:
         if case.mode in ("graph", "reduce-overhead") and not self.has_graphs:
             return f"{self.name} has no graph capture"
@@ -73,20 +79,20 @@ class Platform(ABC):
             return f"{self.hardware.arch} has no FP8 (e4m3)"
         return None
 
-    def serve(self, seat: Seat, loop: Callable[[int], None]) -> None:
+    def serve(self, rendezvous: Rendezvous, loop: Callable[[int], None]) -> None:
         """Open the device, join the other ranks, and run `loop(rank)`."""
-        self.open(seat)
+        self.open(rendezvous)
         dist.init_process_group(
             self.backend,
-            store=seat.store(),
-            rank=seat.rank,
-            world_size=seat.world_size,
+            store=rendezvous.store(),
+            rank=rendezvous.rank,
+            world_size=rendezvous.world_size,
             timeout=NEVER,
         )
-        loop(seat.rank)
+        loop(rendezvous.rank)
 
     @abstractmethod
-    def open(self, seat: Seat) -> None:
+    def open(self, rendezvous: Rendezvous) -> None:
         """Set `device`."""
 
     def group(self, rank: int, groups: Sequence[Sequence[int]]) -> dist.ProcessGroup:
@@ -141,15 +147,13 @@ def make_current(platform: Platform) -> None:
     _current = platform
 
 
-def enter(platform: Platform, seat: Seat) -> None:
+def enter(platform: Platform, rendezvous: Rendezvous) -> None:
     make_current(platform)
-    platform.shares_device = (
-        platform.can_share_devices and seat.world_size > platform.hardware.devices
-    )
+    platform.shares_device = platform.must_share(rendezvous.world_size)
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(name, "lo")
 
 
 def current() -> Platform:
-    """The platform of this rank, or of the scout."""
+    """The platform of this rank, or of the inspector."""
     return _current

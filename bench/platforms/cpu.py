@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from bench.model.stack import Hardware
-from bench.platforms.base import Platform, Seat
+from bench.platforms.base import Platform, Rendezvous
 
 MEMORY_PER_LANE = 4 << 30
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -37,9 +37,12 @@ class Cpu(Platform):
     def lanes(self, cores: int) -> int:
         return min(max(2, cores // 2), cores, 8, self.hardware.memory_bytes // MEMORY_PER_LANE)
 
-    def open(self, seat: Seat) -> None:
+    def must_share(self, world_size: int) -> bool:
+        """The processor counts as one device, however many cores it has."""
+        return world_size > 1
+
+    def open(self, rendezvous: Rendezvous) -> None:
         self.device = torch.device("cpu")
         # gloo's I/O thread spins on a lock. If it may preempt the holder, it burns a time slice.
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-        self.shares_device = seat.world_size > 1

@@ -12,14 +12,14 @@ import torch
 
 from bench.model.errors import InfrastructureError
 from bench.model.stack import Hardware
-from bench.platforms.base import Platform, Seat
+from bench.platforms.base import Platform, Rendezvous
 
 MEMORY_PER_LANE = 10 << 30
 
 
 class Gpu(Platform):
     backend = "nccl"
-    can_share_devices = has_graphs = True
+    is_gpu = can_share_devices = has_graphs = True
 
     @abstractmethod
     def describe(self, properties: Any, devices: int) -> Hardware: ...
@@ -38,16 +38,18 @@ class Gpu(Platform):
     def lanes(self, cores: int) -> int:
         return min(cores // 3, 5, self.hardware.memory_bytes // MEMORY_PER_LANE)
 
-    def open(self, seat: Seat) -> None:
+    def open(self, rendezvous: Rendezvous) -> None:
         if self.shares_device:
             # NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
             os.environ.update(
-                NCCL_HOSTID=f"rank-{seat.rank}",
+                NCCL_HOSTID=f"rank-{rendezvous.rank}",
                 NCCL_IB_DISABLE="1",
                 TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES="1",
                 TORCH_SYMM_MEM_DISABLE_MULTICAST="1",
             )
-        self.device = torch.device("cuda", (seat.first_device + seat.rank) % self.hardware.devices)
+        self.device = torch.device(
+            "cuda", (rendezvous.first_device + rendezvous.rank) % self.hardware.devices
+        )
         torch.cuda.set_device(self.device)
         matmul = torch.backends.cuda.matmul
         matmul.allow_tf32 = False
@@ -72,7 +74,7 @@ class Gpu(Platform):
         return float(start.elapsed_time(end)) / 1000
 
     def release_memory(self) -> None:
-        with suppress(RuntimeError):  # A poisoned device is already in the case's verdict.
+        with suppress(RuntimeError):  # A poisoned device is already in the case's outcome.
             torch.cuda.empty_cache()
 
     def stall(self) -> None:

@@ -11,7 +11,7 @@ from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.neuron import cores_per_chip, cores_per_logical_core, has_logical_cores
 from bench.model.stack import Hardware
-from bench.platforms.base import Platform, Seat
+from bench.platforms.base import Platform, Rendezvous
 from bench.platforms.xla import Xla, library
 from bench.registry import Provider
 from bench.system import caches
@@ -47,7 +47,7 @@ def _inspect() -> Hardware:
     )
 
 
-def _claim_core(seat: Seat, arch: str) -> None:
+def _assign_core(rendezvous: Rendezvous, arch: str) -> None:
     """Both backends give a rank the core with its local number."""
     flags = [os.environ.get("NEURON_CC_FLAGS", ""), "--auto-cast=none"]
     if has_logical_cores(arch):
@@ -55,10 +55,10 @@ def _claim_core(seat: Seat, arch: str) -> None:
     os.environ.setdefault("CCOM_SOCKET_IFNAME", "lo")
     os.environ.update(
         NEURON_CC_FLAGS=" ".join(flags).strip(),
-        RANK=str(seat.rank),
-        LOCAL_RANK=str(seat.rank),
-        WORLD_SIZE=str(seat.world_size),
-        LOCAL_WORLD_SIZE=str(seat.world_size),
+        RANK=str(rendezvous.rank),
+        LOCAL_RANK=str(rendezvous.rank),
+        WORLD_SIZE=str(rendezvous.world_size),
+        LOCAL_WORLD_SIZE=str(rendezvous.world_size),
         MASTER_ADDR="127.0.0.1",
     )
 
@@ -80,21 +80,23 @@ class NeuronXla(Xla):
     def inspect(self) -> Hardware:
         return _inspect()
 
-    def open(self, seat: Seat) -> None:
-        _claim_core(seat, self.hardware.arch)
-        os.environ.update(PJRT_DEVICE="NEURON", NEURONCORE_NUM_DEVICES=str(seat.world_size))
+    def open(self, rendezvous: Rendezvous) -> None:
+        _assign_core(rendezvous, self.hardware.arch)
+        os.environ.update(PJRT_DEVICE="NEURON", NEURONCORE_NUM_DEVICES=str(rendezvous.world_size))
         # The two steps of torch-xla's own launcher, which cannot replace a rank that dies.
         library("torch_xla._internal.neuron").num_local_processes()
         library("torch_neuronx")
         library("torch_xla.distributed.xla_backend")
-        library("torch_xla._internal.pjrt").initialize_multiprocess(seat.rank, seat.world_size)
+        library("torch_xla._internal.pjrt").initialize_multiprocess(
+            rendezvous.rank, rendezvous.world_size
+        )
         self.device = library("torch_xla").device()
-        self.expect_world(seat.world_size)
+        self.expect_world(rendezvous.world_size)
 
 
 class NeuronNative(Platform):
     name = backend = compile_backend = "neuron"
-    placement = Copied
+    exposes_memory = False
     compiles_every_call = True
 
     def inspect(self) -> Hardware:
@@ -109,8 +111,8 @@ class NeuronNative(Platform):
             return f"the layout {min(missing)} needs strides that Neuron cannot be given"
         return super().cannot_run(case, provider)
 
-    def open(self, seat: Seat) -> None:
-        _claim_core(seat, self.hardware.arch)
+    def open(self, rendezvous: Rendezvous) -> None:
+        _assign_core(rendezvous, self.hardware.arch)
         library("torch_neuronx")
         self.device = torch.device("neuron")
 

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from bench.inputs.layouts import Copied
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.stack import Hardware
 from bench.ops import OPS
-from bench.platforms.base import NEVER, Platform, Seat
+from bench.platforms.base import NEVER, Platform, Rendezvous
 from bench.registry import Provider
 
 
@@ -29,11 +28,11 @@ def library(module: str) -> Any:
 class Xla(Platform):
     backend = "xla"
     compile_backend = "openxla"
-    placement = Copied
+    exposes_memory = False
     compiles_every_call = True
 
     def cannot_run(self, case: Case, provider: Provider) -> str | None:
-        if case.sample.sequence == "timed":
+        if case.timed:
             return "XLA has no device timer"
         if case.mode == "opcheck":
             return "opcheck needs tensors with storage, which XLA's lack"
@@ -108,26 +107,28 @@ class XlaCpu(Xla):
             TPU_SKIP_MDS_QUERY="1",
         )
 
-    def open(self, seat: Seat) -> None:
-        self._configure(seat.world_size)
-        self._arrived = threading.Barrier(seat.world_size)
+    def open(self, rendezvous: Rendezvous) -> None:
+        self._configure(rendezvous.world_size)
+        self._arrived = threading.Barrier(rendezvous.world_size)
 
-    def serve(self, seat: Seat, loop: Callable[[int], None]) -> None:
-        self.open(seat)
+    def serve(self, rendezvous: Rendezvous, loop: Callable[[int], None]) -> None:
+        self.open(rendezvous)
         library("torch_xla.distributed.xla_backend")
         model = library("torch_xla.core.xla_model")
         devices = model.get_xla_supported_devices()
-        dist.init_process_group("xla", store=dist.HashStore(), rank=0, world_size=seat.world_size)
+        dist.init_process_group(
+            "xla", store=dist.HashStore(), rank=0, world_size=rendezvous.world_size
+        )
 
         def run(rank: int) -> None:
             self._thread.device = torch.device(devices[rank])
             library("torch_xla")._XLAC._xla_set_default_device(devices[rank])
             model.set_replication(self.device, devices)
-            self.expect_world(seat.world_size)
+            self.expect_world(rendezvous.world_size)
             loop(rank)
 
-        threads = ThreadPoolExecutor(seat.world_size)
-        for future in [threads.submit(run, rank) for rank in range(seat.world_size)]:
+        threads = ThreadPoolExecutor(rendezvous.world_size)
+        for future in [threads.submit(run, rank) for rank in range(rendezvous.world_size)]:
             future.result()
 
     def group(self, rank: int, groups: Sequence[Sequence[int]]) -> dist.ProcessGroup:

@@ -1,116 +1,67 @@
 """Runs a few cases in order on the same ranks, and says how the last one ended."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from bench import platforms, registry
-from bench.inputs.payloads import draw_payload
+from bench import registry
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
 from bench.model.results import Kind, Result
-from bench.registry import PROVIDERS
-from bench.runner.batches import Crew
-from bench.runner.deadlines import Allowance
-from bench.runner.hangs import allowance
-from bench.runner.launcher import AnyRanks, Launcher
-from bench.runner.rank import Draw
-from bench.runner.ranks import Site
-from bench.runner.scout import Scout
-from bench.runner.state import ProcessState
-from bench.runner.verdicts import Verdict, to_result
-
-Run = tuple[Case, int]
-"""A case and its seed."""
+from bench.runner.messages import CheckCase, RankConfig
+from bench.runner.outcomes import Outcome, to_result
+from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.deadlines import Allowance
+from bench.runner.supervisor.hangs import allowance
+from bench.runner.supervisor.inspector import Inspector, set_up
+from bench.runner.supervisor.obstacles import case_obstacle
+from bench.runner.supervisor.pool import RankPool
 
 
-def signature(kind: Kind, message: str) -> str:
-    """What must stay the same for two failures to count as one."""
-    headline = message.partition("\n")[0]
-    patterns = {
-        Kind.EXCEPTION: r": (\w+):",
-        Kind.CRASH: r"(SIG\w+|code \d+)",
-        Kind.HANG: r" in (\S+)$",
-    }
-    detail = re.search(patterns[kind], headline) if kind in patterns else None
-    return f"{kind} {detail[1]}" if detail else kind
+def _needs_libraries(case: Case) -> bool:
+    provider = registry.PROVIDERS.get((case.op, case.provider))
+    return bool(provider and provider.libraries)
 
 
-def _load(plugins: Sequence[str]) -> platforms.Hardware:
-    platform = platforms.current()
-    platform.hardware = platform.inspect()
-    registry.load(plugins, around_each=ProcessState().forgetting)
-    return platform.hardware
-
-
-def _obstacle_and_crew(case: Case) -> tuple[str | None, Crew, bool]:
-    platform, provider = platforms.current(), PROVIDERS.get((case.op, case.provider))
-    if provider is None:
-        raise InfrastructureError(f"no plug-in registers {case.provider} for {case.op}")
-    obstacle = provider.foreign_to(platform.name) or platform.cannot_run(case, provider)
-    if case.mode not in provider.modes or case.group_size < provider.min_ranks:
-        obstacle = f"{case.provider} does not offer {case.mode} on {case.group_size} rank(s)"
-    return obstacle, Crew.of(case.op, case.provider, case.world_size), bool(provider.libraries)
-
-
-def _with_plugins_of(crew: Crew, runs: Sequence[Run]) -> list[Run]:
-    """The runs whose providers these ranks know."""
+def _known_to(config: RankConfig, runs: Sequence[Run]) -> list[Run]:
+    """The runs whose providers are registered on ranks with this config."""
     return [
-        run
-        for run in runs
-        if registry.plugins_for(run[0].op, run[0].provider)[0] in ((), crew.plugins)
+        (case, seed)
+        for case, seed in runs
+        if registry.plugins_for(case.op, case.provider)[0] in ((), config.plugins)
     ]
 
 
 class Attempts:
-    def __init__(self, site: Site, scout: Scout) -> None:
-        self.site, self.scout = site, scout
-        self._launcher = Launcher()
-        self._ranks: AnyRanks | None = None
+    def __init__(self, inspector: Inspector, pool: RankPool, timeout: float | None) -> None:
+        self.inspector, self.pool, self._timeout = inspector, pool, timeout
 
     def starts_slowly(self, case: Case) -> bool:
-        return self.site.platform.name != "cpu" or self.scout.ask(_obstacle_and_crew, case)[2]
+        return self.pool.platform.name != "cpu" or self.inspector.call(_needs_libraries, case)
 
     def run(self, runs: Sequence[Run], fresh: bool = True, hang_seconds: float = 0) -> Result:
-        """`hang_seconds` shortens the deadlines, that of a first call too."""
+        """`fresh` asks for new ranks. `hang_seconds` replaces the deadline of every call."""
         case, seed = runs[-1]
-        obstacle, crew, _ = self.scout.ask(_obstacle_and_crew, case)
-        if obstacle:
-            return to_result(case, seed, Verdict("skipped", Kind.PLATFORM, obstacle))
-        if fresh or not self._ranks or self._ranks.crew != crew:
-            self._dismiss()
-            self._ranks = self._launcher.start(self.site, crew)
-            started = self._ranks.wait_until_ready(case)
+        if obstacle := self.inspector.call(case_obstacle, case):
+            return to_result(case, seed, Outcome("skipped", Kind.PLATFORM, obstacle))
+        config = self.inspector.call(RankConfig.of, case.op, case.provider, case.world_size)
+        if fresh or self.pool.config != config:
+            started = self.pool.start(config, case)
             if started.status != "passed":
                 raise InfrastructureError(f"the ranks did not start: {started.message}")
-        usual = allowance(self.site.job.timeout)
-        for each, its_seed in self.scout.ask(_with_plugins_of, crew, runs):
-            verdict = self._ranks.run(
-                each, its_seed, Allowance(hang_seconds, hang_seconds) if hang_seconds else usual
-            )
-            if not verdict.healthy:
-                self._dismiss()
-                self.site.platform.clear_stale_locks()
-                return to_result(each, its_seed, verdict)
-        return to_result(case, seed, verdict)
-
-    def _dismiss(self) -> None:
-        ranks, self._ranks = self._ranks, None
-        if ranks:
-            ranks.close()
-
-    def close(self) -> None:
-        self._dismiss()
-        self._launcher.close()
+        limit = Allowance(hang_seconds, hang_seconds) if hang_seconds else allowance(self._timeout)
+        for each, its_seed in self.inspector.call(_known_to, config, runs):
+            outcome = self.pool.run(CheckCase(each, its_seed), limit)
+            if not outcome.healthy:
+                return to_result(each, its_seed, outcome)
+        return to_result(case, seed, outcome)
 
 
 @contextmanager
-def attempts(job: Job, folder: Path, draw: Draw = draw_payload) -> Iterator[Attempts]:
-    registry.load()
-    site = Site(job, platforms.named(job.platform), folder, draw)
-    with closing(Scout(job, site.platform, folder)) as scout:
-        site.platform.hardware = scout.ask(_load, job.plugins)
-        with closing(Attempts(site, scout)) as session:
-            yield session
+def attempts(job: Job, scratch: Path) -> Iterator[Attempts]:
+    with (
+        set_up(job, scratch) as (inspector, hardware),
+        closing(RankPool(job, hardware, scratch)) as pool,
+    ):
+        yield Attempts(inspector, pool, job.timeout)

@@ -1,4 +1,4 @@
-"""The parts of a bundle that need torch or the plug-ins. These functions run in the scout."""
+"""The parts of a bundle that need torch or the plug-ins. These functions run in the inspector."""
 
 import hashlib
 import inspect

@@ -10,9 +10,10 @@ import torch
 from bench.model.cases import Case, Sample
 from bench.model.job import Job
 from bench.repro import tensors
-from bench.repro.attempts import Run, attempts
+from bench.repro.attempts import attempts
 from bench.repro.export import input_key
-from bench.runner.rank import Draw
+from bench.runner.messages import InputSource
+from bench.runner.supervisor.batches import Run
 from bench.system.process_tree import run_guarded
 
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
@@ -27,22 +28,21 @@ def _stored_inputs(file: Path) -> dict[str, dict[str, torch.Tensor]]:
     return inputs
 
 
-def _draw(file: Path, case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
+def _stored_input(file: Path, case: Case, sample: Sample, stream: str) -> dict[str, torch.Tensor]:
     return _stored_inputs(file)[input_key(case, sample, stream)]
 
 
 def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **settings: Any) -> int:
     job = Job(plugins=[str(folder / name) for name in settings.pop("plugins")], **settings)
-    draw, runs = (
-        partial(_draw, folder / "inputs.safetensors"),
-        [(Case.from_json(case), case["seed"]) for case in cases],
-    )
-    code = run_guarded(partial(_replay, job, draw, runs, tries), COULD_NOT_RUN)
+    inputs = partial(_stored_input, folder / "inputs.safetensors")
+    runs = [(Case.from_json(case), case["seed"]) for case in cases]
+    code = run_guarded(partial(_replay, job, inputs, runs, tries), COULD_NOT_RUN)
     return code if code in (FIXED, PRESENT) else COULD_NOT_RUN
 
 
-def _replay(job: Job, draw: Draw, runs: Sequence[Run], tries: int, scratch: Path) -> int:
-    with attempts(job, scratch, draw) as session:
+def _replay(job: Job, inputs: InputSource, runs: Sequence[Run], tries: int, scratch: Path) -> int:
+    with attempts(job, scratch) as session:
+        session.pool.inputs = inputs
         for number in range(tries):
             result = session.run(runs, fresh=number == 0 or not session.starts_slowly(runs[-1][0]))
             if result.status != "passed":

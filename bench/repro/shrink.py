@@ -9,14 +9,17 @@ from bench.inputs.payloads import shapes_on_rank
 from bench.inputs.sequences import steps
 from bench.model.cases import Case, Sample
 from bench.ops import OPS
-from bench.repro.attempts import Run
 from bench.repro.rules import rule_for, sizes_to_probe
+from bench.runner.supervisor.batches import Run
 
 SEEDS_PER_CANDIDATE = 3
 """Any change draws other values, and a small input may miss the fault by luck."""
 
 Fails = Callable[[Sequence[Run], bool], bool | None]
-"""The flag says that a failure will be kept. None: neither a pass nor the same failure."""
+"""True for the same failure, False for a pass, and None for anything else.
+
+Its second argument is True if the runs will be kept when they fail, which is worth a closer check.
+"""
 Fit = Callable[[Case], Case]
 
 
@@ -141,7 +144,7 @@ class Shrinker:
         return self._case is not start
 
     def needs(self) -> list[str]:
-        """What the smallest version depends on. Only what was seen to pass without is claimed."""
+        """What the smallest version depends on. Only what was seen to pass without is listed."""
         *earlier, (case, seed) = self.trail[-1]
         found = [f"only after {len(earlier)} earlier case(s) on the same ranks"] if earlier else []
         for trait, options in _plainer(case):

@@ -6,11 +6,11 @@ from pathlib import Path
 from bench.model.errors import Exit
 from bench.model.job import Job
 from bench.runner.entry import main
-from bench.runner.events import Events
+from bench.runner.event_stream import EventStream
 
 
-def run(events: Events, folder: Path) -> Exit:
-    from bench.runner.supervisor import supervise
+def run(events: EventStream, folder: Path) -> Exit:
+    from bench.runner.supervisor.main import supervise
 
     return supervise(Job.parse(sys.argv[1:]), events, folder)
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from bench.model.errors import BenchError, Exit, InfrastructureError
 from bench.model.events import Problem
-from bench.runner.events import Events
+from bench.runner.event_stream import EventStream
 from bench.runner.processes import keep_freed_memory
 from bench.system.process_tree import on_parent_death, run_guarded
 from bench.system.signals import interrupt_once
@@ -41,11 +41,11 @@ def become_fork_server() -> None:
     keep_freed_memory()
 
 
-def main(work: Callable[[Events, Path], Exit]) -> NoReturn:
+def main(work: Callable[[EventStream, Path], Exit]) -> NoReturn:
     """`work` also gets a scratch folder."""
 
     def run(folder: Path) -> Exit:
-        events = Events(as_json="--events" in sys.argv)
+        events = EventStream(as_json="--events" in sys.argv)
         try:
             become_fork_server()
             return work(events, folder)

@@ -1,4 +1,4 @@
-"""`python3 -m bench.runner.external ORDER.json`: run another suite here, and send its JUnit."""
+"""`python3 -m bench.runner.external REQUEST.json`: run another suite here, and send its JUnit."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from bench.model.errors import Exit
 from bench.model.events import Finished, SuiteEnded, SuiteOutput
 from bench.model.results import Kind
-from bench.runner.events import Events
+from bench.runner.event_stream import EventStream
 from bench.system.privacy import redact
 from bench.system.process_tree import on_parent_death, run_guarded
 
@@ -42,7 +42,7 @@ def run(
 
 
 def main(scratch: Path) -> Exit:
-    events, order = Events(as_json=True), json.loads(Path(sys.argv[1]).read_bytes())
+    events, request = EventStream(as_json=True), json.loads(Path(sys.argv[1]).read_bytes())
     with (scratch / "log").open("w+", errors="replace") as output:
 
         def pass_on() -> None:
@@ -52,12 +52,12 @@ def main(scratch: Path) -> Exit:
 
         folder, junit = scratch / "work", scratch / "junit.xml"
         folder.mkdir()
-        shutil.unpack_archive(order["files"], folder)
+        shutil.unpack_archive(request["files"], folder)
         command = [
             word.replace("{junit}", str(junit)).replace("{python}", sys.executable)
-            for word in order["command"]
+            for word in request["command"]
         ]
-        code, trouble, cause = run(command, folder, scratch / "log", order["timeout"], pass_on)
+        code, trouble, cause = run(command, folder, scratch / "log", request["timeout"], pass_on)
         pass_on()
         xml = base64.b64encode(junit.read_bytes() if junit.is_file() else b"").decode()
     events.send(SuiteEnded(code, xml, trouble, cause))

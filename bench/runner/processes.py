@@ -39,7 +39,7 @@ class Output(io.TextIOWrapper):
         super().__init__(raw, "utf-8", "backslashreplace", write_through=True)
 
 
-class Worker:
+class ChildProcess:
     """It leads its own session, and never outlives its parent."""
 
     def __init__(self, log: Path, target: Callable[[], None]) -> None:
@@ -86,7 +86,7 @@ class Worker:
             os.kill(self.pid, signal.SIGUSR1)
 
     def output(self) -> str:
-        """Its last words. More are read than kept, so that no secret is cut in two."""
+        """The end of what it printed. More is read than kept, so that no secret is cut in two."""
         start = max(os.fstat(self._log).st_size - 2 * MOST_OUTPUT, 0)
         text = os.pread(self._log, 2 * MOST_OUTPUT, start).decode(errors="replace")
         return text and redact(text)[-MOST_OUTPUT:]
@@ -94,8 +94,8 @@ class Worker:
     def forget_output(self) -> None:
         os.ftruncate(self._log, 0)
 
-    def has_ended(self, patience: float = 0) -> bool:
-        give_up = time.monotonic() + patience
+    def has_ended(self, within: float = 0) -> bool:
+        give_up = time.monotonic() + within
         while self.exit_code is None:
             pid, status, usage = os.wait4(self.pid, os.WNOHANG)
             if pid:
@@ -108,7 +108,7 @@ class Worker:
         return True
 
     def ending(self) -> str:
-        self.has_ended(patience=2)
+        self.has_ended(within=2)
         if (code := self.exit_code) is None:
             return "closed its connection"
         if code >= 0:
@@ -120,11 +120,11 @@ class Worker:
         close_all([self])
 
 
-def close_all(workers: Collection[Worker]) -> None:
+def close_all(children: Collection[ChildProcess]) -> None:
     """Kill them and what they started. Their exit is when a device's memory and cores come back."""
-    alive = [worker.pid for worker in workers if worker.exit_code is None]
-    groups = [-worker.pid for worker in workers]
+    alive = [child.pid for child in children if child.exit_code is None]
+    groups = [-child.pid for child in children]
     kill([*(process.pid for process in descendants(alive)), *alive, *groups])
-    for worker in workers:
-        worker.has_ended(patience=30)
-        os.close(worker._log)
+    for child in children:
+        child.has_ended(within=30)
+        os.close(child._log)

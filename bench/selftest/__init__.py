@@ -15,6 +15,6 @@ from bench.selftest import (  # noqa: F401
     rotary,
     routing,
 )
-from bench.selftest.catalogue import FAULTS, KINDS, is_likely_red
+from bench.selftest.catalogue import FAULTS, KINDS
 
-__all__ = ["FAULTS", "KINDS", "is_likely_red"]
+__all__ = ["FAULTS", "KINDS"]

@@ -1,11 +1,9 @@
 """How a fault or a correct variant enters the catalogue."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bench.model.cases import Case
 from bench.model.results import Kind
 from bench.ops import OPS
 from bench.registry import provider
@@ -31,8 +29,6 @@ class Fault:
     kind: int
     symptom: Kind
     """The result's kind. Red in any other way would be an accident, not a catch."""
-    where: str
-    """Cases whose id matches run first, to save time. The rest of the suite follows if need be."""
 
 
 FAULTS: dict[tuple[str, str], Fault] = {}
@@ -47,7 +43,9 @@ def fault(
     symptom: Kind = Kind.WRONG_VALUE,
     **options: Any,
 ) -> None:
-    FAULTS[op, f"fault.k{kind}.{name}"] = Fault(kind, symptom, where)
+    """Cases that match `where` run first, to save time. The others follow if none is red."""
+    FAULTS[op, f"fault.k{kind}.{name}"] = Fault(kind, symptom)
+    options["try_first"] = _on_fewest_ranks(op, where)
     provider(op, f"fault.k{kind}.{name}", **{"modes": ("eager",)} | options)(function)
 
 
@@ -55,9 +53,7 @@ def correct(op: str, name: str, function: Callable[..., Any], **options: Any) ->
     provider(op, f"correct.{name}", **{"modes": ("eager",)} | options)(function)
 
 
-def is_likely_red(case: Case) -> bool:
-    planted = FAULTS.get((case.op, case.provider))
-    size = 2 if OPS[case.op].distributed and case.op != "gated_rms_norm" else 1
-    if planted is None or ("tp" not in planted.where and case.world_size != size):
-        return False
-    return re.search(planted.where, case.id) is not None
+def _on_fewest_ranks(op: str, pattern: str) -> str:
+    """Narrow a pattern of case ids to one world size, unless it speaks of that itself."""
+    size = 2 if OPS[op].distributed and op != "gated_rms_norm" else 1
+    return pattern if "tp" in pattern else f"^(?=.*/tp{size}/).*(?:{pattern})"

@@ -50,7 +50,7 @@ def test_an_outlier_visits_every_lane():
 def test_a_view_holds_the_values_and_reveals_a_write_in_or_around_it(layout, shape):
     values = torch.arange(math.prod(shape), dtype=torch.float32).view(shape)
     placed = Placed(shape, torch.float32, layout, torch.device("cpu"))
-    placed.arm(values, math.nan)
+    placed.write_amid_poison(values, math.nan)
     assert torch.equal(placed.tensor, values)
     assert placed.damage(values, in_place=False) is None
     placed.tensor.add_(1)

@@ -68,7 +68,7 @@ def test_a_copied_argument_has_the_strides_of_a_placed_one(shape, layout):
     values = torch.randn(shape)
     values = values[:1].expand(shape) if layout == "broadcast" else values
     copied, placed = (kind(tuple(shape), values.dtype, layout, "cpu") for kind in (Copied, Placed))
-    copied.arm(values, 7.0)
+    copied.write_amid_poison(values, 7.0)
     assert torch.equal(copied.tensor, values)
     assert copied.tensor.stride() == placed.tensor.stride()
     assert copied.damage(values, in_place=False) is None
@@ -80,7 +80,7 @@ def test_a_copied_argument_has_the_strides_of_a_placed_one(shape, layout):
 
 def test_a_copied_argument_tells_a_stray_write_from_another_nan():
     copied, values = Copied((2, 2), torch.float32, "sliced", "cpu"), torch.full((2, 2), torch.nan)
-    copied.arm(values, 7.0)
+    copied.write_amid_poison(values, 7.0)
     copied.tensor.neg_()
     assert copied.damage(values, in_place=False) is None
     copied.tensor.as_strided((1,), (1,), 0).zero_()

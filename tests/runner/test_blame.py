@@ -127,8 +127,8 @@ def test_ranks_that_cannot_start_are_infrastructure_and_cost_only_their_provider
 def test_a_judge_that_misses_the_canary_fails_the_run(bench):
     plugin = bench.plugin(
         """
-        import bench.runner.judge
-        bench.runner.judge.compare = lambda got, expected: (0.0, None, {})
+        from bench.runner.rank.judging.judge import Judge
+        Judge.violations = lambda self, records: iter(())
         provider("all_reduce", "mine")(lambda x, group: x + 1)
         """
     )

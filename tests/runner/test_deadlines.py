@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.model.phases import Phase
-from bench.runner.deadlines import Deadlines, Work
-from bench.runner.hangs import Hang, allowance, is_given_up, seconds_lost
+from bench.runner.launch.protocol import Work
+from bench.runner.messages import Phase
+from bench.runner.supervisor.deadlines import Deadlines
+from bench.runner.supervisor.hangs import Hang, allowance, is_given_up, seconds_lost
 
 
 def hangs_at(phase, work=Work.NONE, until=float("inf"), limits=None, pause=0):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bench.ops import Expected
-from bench.runner.diagnosis import Mismatch, describe
+from bench.runner.rank.judging.diagnosis import Mismatch, describe
 
 VALUE = torch.arange(1, 8 * 32 + 1, dtype=torch.float64).view(8, 32)
 

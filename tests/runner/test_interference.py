@@ -3,7 +3,7 @@ import subprocess
 import sys
 import time
 
-from bench.runner.interference import Interference
+from bench.runner.rank.interference import Interference
 
 
 def test_other_work_on_every_core_explains_a_large_slowdown():

@@ -11,8 +11,8 @@ from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import Expected
 from bench.providers.pytorch import topk_softmax
-from bench.runner.judge import Judge, Record
-from bench.runner.tiles import digest, pieces_of
+from bench.runner.rank.judging.judge import Judge, Record
+from bench.runner.rank.judging.tiles import digest, pieces_of
 
 PLUGIN = """
 import ctypes, functools, itertools, math
@@ -222,7 +222,7 @@ def judged(op, sample, function, dtype="float32"):
     own = {name: stacked[0] for name, stacked in everyone.items()}
     outputs = list(function(*own.values()))
     strides, devices = [o.stride() for o in outputs], [o.device for o in outputs]
-    record = Record(Payload(sample, everyone, own), outputs, None, strides, devices)
+    record = Record(Payload(sample, everyone, own), outputs, [], strides, devices)
     return Judge(case, 0, Departures(), torch.device("cpu")).judge([record])
 
 
@@ -243,8 +243,8 @@ def test_the_share_that_is_wrong_counts_every_tile():
         whole[-18_300:] += 1
         return [whole]
 
-    verdict = judged("all_reduce", Sample((183_000, 64), tiled=True), wrong_tail)
-    assert verdict.violations[0].wrong_share == pytest.approx(0.1)
+    outcome = judged("all_reduce", Sample((183_000, 64), tiled=True), wrong_tail)
+    assert outcome.violations[0].wrong_share == pytest.approx(0.1)
 
 
 def test_the_digest_covers_every_tile_and_ignores_which_nan():

@@ -28,7 +28,7 @@ from bench.model.events import (
     Confirmed,
     Shrunk,
 )
-from bench.model.investigation import Order
+from bench.model.investigation import ReproRequest
 from bench.model.job import Job
 from bench.model.results import Result
 from bench.system.privacy import Redactor, is_secret, secrets_in
@@ -131,7 +131,9 @@ class Failure:
         result = self.result
         same_ranks = [r for r in self.run.results if r.rank_set == result.rank_set]
         runs = [(r.id, r.seed) for r in same_ranks[: same_ranks.index(result) + 1]]
-        order = Order(runs[-MOST_EARLIER_CASES:], result.kind, result.message, tries, seconds)
+        order = ReproRequest(
+            runs[-MOST_EARLIER_CASES:], result.kind, result.message, tries, seconds
+        )
         job = Job(
             platform=self.platform,
             timeout=self.run.record.timeout,

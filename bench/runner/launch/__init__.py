@@ -1,0 +1,1 @@
+"""Starts ranks and carries their messages. It knows no deadline."""

@@ -1,0 +1,100 @@
+"""Ranks that are forked from this process, and so need not import torch."""
+
+import re
+import shutil
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from bench import platforms
+from bench.runner import memory
+from bench.runner.launch.activity import Activity
+from bench.runner.launch.protocol import Death, Work
+from bench.runner.messages import Command, Reply, Start
+from bench.runner.processes import FORK, ChildProcess, close_all
+from bench.runner.rank.main import main
+
+_STACK = re.compile(r"Current thread .*\n((?: +File .*\n?)+)")
+
+
+class ForkedRanks:
+    """A `RankSet` of child processes, with a pipe to each rank."""
+
+    def __init__(self, start: Start, scratch: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=scratch))
+        self._notice = scratch / "builds" / self._folder.name
+        self._notice.parent.mkdir(exist_ok=True)
+        self._memory_kills = memory.kills_so_far()
+        self._links: list[Connection] = []
+        self._processes: list[ChildProcess] = []
+        """By rank; the same one throughout where ranks are threads."""
+        world_size = start.config.world_size
+        threads = world_size if platforms.of(start.hardware).ranks_are_threads else 1
+        listener = socket.create_server(("127.0.0.1", 0)) if start.config.tcp_store else None
+        for first in range(0, world_size, threads):
+            ours, theirs = zip(*(FORK.Pipe() for _ in range(threads)), strict=True)
+            self._links += ours
+            rendezvous = platforms.Rendezvous(
+                first, world_size, self._folder, listener, start.first_device
+            )
+            target = partial(main, start, rendezvous, theirs)
+            self._processes += [ChildProcess(self._folder / f"{first}.log", target)] * threads
+            for link in theirs:
+                link.close()
+        if listener:
+            listener.close()
+        self._watch_afresh()
+
+    def _watch_afresh(self) -> None:
+        self._activity = Activity({process.pid for process in self._processes}, self._notice)
+
+    def send(self, command: Command) -> None:
+        for process in self._processes:
+            process.forget_output()
+        for link in self._links:
+            with suppress(OSError):  # `receive` reports a rank that has died.
+                link.send(command)
+        self._watch_afresh()
+
+    def receive(self, ranks: Collection[int], seconds: float) -> dict[int, Reply | Death]:
+        if ready := wait([self._links[rank] for rank in ranks], seconds):
+            return {rank: self._read(rank) for rank in ranks if self._links[rank] in ready}
+        # A dead rank's pipe stays open if a process that it forked lives on.
+        return {rank: self._read(rank) for rank in ranks if self._processes[rank].has_ended()}
+
+    def _read(self, rank: int) -> Reply | Death:
+        with suppress(EOFError, OSError):
+            if self._links[rank].poll():
+                reply: Reply = self._links[rank].recv()
+                return reply
+        process = self._processes[rank]
+        how = process.ending()
+        return Death(how, process.exit_code == -signal.SIGKILL, process.peak_memory)
+
+    def stacks(self, ranks: Collection[int]) -> dict[int, str]:
+        for process in {self._processes[rank] for rank in ranks}:
+            process.ask_for_stack()
+        time.sleep(0.3)
+        dumps = {rank: _STACK.findall(self._processes[rank].output()) for rank in ranks}
+        return {rank: found[-1] if found else "" for rank, found in dumps.items()}
+
+    def logs(self) -> list[str]:
+        return [process.output() for process in self._processes]
+
+    def work(self, interval: float) -> Work:
+        return self._activity.look(interval)
+
+    def ran_out_of_memory(self) -> bool:
+        return memory.kills_so_far() > self._memory_kills
+
+    def kill(self) -> None:
+        close_all(set(self._processes))
+        for link in self._links:
+            link.close()
+        shutil.rmtree(self._folder, ignore_errors=True)

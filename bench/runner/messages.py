@@ -1,0 +1,78 @@
+"""What a rank is started with, what it is asked, and what it answers. All of it can be pickled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+import torch
+
+from bench.model.cases import Case, Sample
+from bench.model.stack import Hardware
+from bench.registry import PROVIDERS, plugins_for
+from bench.runner.outcomes import Outcome
+
+InputSource = Callable[[Case, Sample, str], dict[str, torch.Tensor]]
+"""Gives the arguments of one call, stacked by rank. The string tells one call's from another's."""
+
+
+@dataclass(frozen=True)
+class RankConfig:
+    """What a case needs of its ranks. Cases with equal configs can share warm ranks."""
+
+    world_size: int
+    env: tuple[tuple[str, str], ...] = ()
+    tcp_store: bool = False
+    plugins: tuple[str, ...] = ()
+    """The provider's own. Others are not imported, so they cannot change the ranks' state."""
+    op_plugins: tuple[str, ...] = ()
+    """The exception: plug-ins that define ops which the provider's own refer to."""
+    provider: str = ""
+    """Set for a plug-in's provider, which gets ranks to itself: not all state can be watched."""
+
+    @classmethod
+    def of(cls, op: str, name: str, world_size: int) -> "RankConfig":
+        provider = PROVIDERS[op, name]
+        env = tuple(sorted(provider.env.items()))
+        own, others = plugins_for(op, name)
+        return cls(world_size, env, provider.tcp_store, own, others, name if own else "")
+
+
+@dataclass(frozen=True)
+class Start:
+    """All that a launcher needs in order to start a set of ranks."""
+
+    config: RankConfig
+    hardware: Hardware
+    first_device: int
+    selftest: bool
+    inputs: InputSource
+
+
+@dataclass(frozen=True)
+class CheckCase:
+    case: Case
+    seed: int
+
+
+@dataclass(frozen=True)
+class TimeCase:
+    case: Case
+
+
+class Phase(StrEnum):
+    """What a rank is about to do. Each phase has a deadline of its own."""
+
+    CASE = "case"
+    NEXT_CALLS = "next calls"
+    """A long sequence of calls has made progress."""
+    START_UP = "start-up"
+    SETUP = "setup"
+    FIRST_CALL = "first call"
+    COMPILATION = "compilation"
+    LARGE_INPUT = "large input"
+    JUDGING = "judging"
+
+
+Command = CheckCase | TimeCase
+Reply = Phase | Outcome
+"""A rank answers its start, and each command, with any number of phases and then one outcome."""

@@ -1,0 +1,1 @@
+"""What runs inside a rank: calling a provider, judging its results and timing it."""

@@ -1,0 +1,1 @@
+"""Compares what a provider returned with the oracle, and words the difference."""

@@ -1,0 +1,57 @@
+"""A trial whose arguments take gigabytes: it has 2^31 elements, or a view that spans as many."""
+
+from contextlib import nullcontext
+
+import torch
+
+from bench.inputs.payloads import is_past_int32
+from bench.model.cases import Case
+from bench.model.results import Kind
+from bench.ops import OPS
+from bench.registry import Provider
+from bench.runner.messages import Phase
+from bench.runner.outcomes import Outcome
+from bench.runner.rank.context import Rank
+from bench.runner.rank.trial import Trial
+
+
+def _has_far_view(case: Case) -> bool:
+    return "far" in case.sample.layouts.values()
+
+
+def is_large(case: Case) -> bool:
+    return _has_far_view(case) or is_past_int32(OPS[case.op], case.sample)
+
+
+class LargeTrial(Trial):
+    """Too little memory is a skip here, and the memory is given back afterwards."""
+
+    def __init__(self, rank: Rank, case: Case, provider: Provider, seed: int) -> None:
+        super().__init__(rank, case, provider, seed)
+        self._past_int32 = is_past_int32(OPS[case.op], case.sample)
+        if self._past_int32:  # There is no room for a copy, and one deadline covers all of it.
+            self._caller.copies_results = self._caller.has_first_call_deadline = False
+
+    def run(self) -> Outcome:
+        with self._rank.phase(Phase.LARGE_INPUT) if self._past_int32 else nullcontext():
+            outcome = super().run()
+        self._caller.arguments.by_size.clear()
+        self._caller.records.clear()
+        self._platform.release_memory()
+        return outcome
+
+    def _outcome(self) -> Outcome:
+        try:
+            payloads = self._caller.draw_payloads()
+        except RuntimeError as error:
+            if _has_far_view(self._case) and "memory" in str(error):
+                reason = "no memory for a view that spans 2^31 elements"
+                return Outcome("skipped", Kind.PLATFORM, reason)
+            raise
+        return self._call_and_judge(payloads)
+
+    def _after_exception(self, error: Exception) -> Outcome:
+        if self._past_int32 and isinstance(error, torch.OutOfMemoryError):
+            reason = "not enough free device memory for more than 2^31 elements"
+            return Outcome("skipped", Kind.PLATFORM, reason, healthy=False)
+        return super()._after_exception(error)

@@ -1,0 +1,98 @@
+"""A rank's process: it joins the other ranks, and then answers commands until it is killed."""
+
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from multiprocessing.connection import Connection
+
+import torch
+
+from bench import platforms, registry
+from bench.model.errors import Unsupported, UsageError
+from bench.model.results import Kind
+from bench.platforms.base import enter
+from bench.registry import PROVIDERS, Provider
+from bench.runner import memory
+from bench.runner.messages import Command, Phase, Start, TimeCase
+from bench.runner.outcomes import Outcome, raised, refused, unusable
+from bench.runner.rank import canary
+from bench.runner.rank.context import Rank
+from bench.runner.rank.large_trial import LargeTrial, is_large
+from bench.runner.rank.state import ProcessState
+from bench.runner.rank.timing import time_case
+from bench.runner.rank.trial import Trial
+from bench.system.privacy import redact
+
+Setups = dict[Callable[[], object], Outcome | None]
+"""Each provider's `setup` that has run, with the outcome of all its cases if it failed."""
+
+
+def main(start: Start, rendezvous: platforms.Rendezvous, links: Sequence[Connection]) -> None:
+    """There is one link for each rank of this process: several where ranks are threads."""
+    platform = platforms.of(start.hardware)
+    enter(platform, rendezvous)
+
+    def loop(number: int) -> None:
+        torch.set_grad_enabled(False)
+        state = ProcessState(guarded=not platform.ranks_are_threads)
+        if number == rendezvous.rank:
+            registry.load(start.config.op_plugins, start.selftest, state.forgetting)
+            registry.load(start.config.plugins, around_each=state.of_provider)
+        link = links[number - rendezvous.rank]
+        _serve(Rank(platform, number, link, start.inputs, state), link)
+
+    try:
+        platform.serve(rendezvous, loop)
+    except Exception as error:
+        for link in links:
+            link.send(raised(error, Kind.START_UP))
+
+
+def _serve(rank: Rank, link: Connection) -> None:
+    setups: Setups = {}
+    after_import = rank.state.values()
+    link.send(Outcome("passed", resident_bytes=memory.resident_bytes()))
+    while True:
+        command: Command = link.recv()
+        # Collecting an old graph or kernel while a graph is recorded ruins the recording.
+        gc.disable()
+        outcome = _execute(rank, command, setups)
+        gc.enable()
+        outcome.observed |= rank.state.changes()
+        outcome.changed_state = rank.state.values() != after_import
+        outcome.resident_bytes = memory.resident_bytes()
+        link.send(outcome)
+
+
+def _execute(rank: Rank, command: Command, setups: Setups) -> Outcome:
+    case = command.case
+    provider = PROVIDERS.get((case.op, case.provider), canary.PROVIDER)
+    try:
+        if provider.name != case.provider:
+            raise LookupError(f"the plug-in did not register {case.provider} on this rank")
+        if failure := _set_up(rank, provider, setups):
+            return failure
+        if isinstance(command, TimeCase):
+            return time_case(rank, case, provider)
+        trial = LargeTrial if is_large(case) else Trial
+        with rank.state.staying_known() if provider is canary.PROVIDER else nullcontext():
+            return trial(rank, case, provider, command.seed).run()
+    except UsageError as error:
+        return Outcome("error", Kind.HARNESS, redact(str(error))[:2000])
+    except Exception as error:
+        return raised(error, Kind.HARNESS)
+
+
+def _set_up(rank: Rank, provider: Provider, setups: Setups) -> Outcome | None:
+    if provider.setup is None:
+        return None
+    if provider.setup not in setups:
+        setups[provider.setup] = None
+        try:
+            with rank.phase(Phase.SETUP), rank.state.of_provider():
+                provider.setup()
+        except Unsupported as refusal:
+            setups[provider.setup] = refused(refusal)
+        except Exception as error:
+            setups[provider.setup] = unusable(provider, error)
+    return setups[provider.setup]

@@ -1,0 +1,1 @@
+"""Plans a job, hands its cases to ranks, and holds them to deadlines. It opens no device."""

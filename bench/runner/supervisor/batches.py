@@ -1,0 +1,73 @@
+"""Divides a plan into batches, which lanes take one at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+
+from bench.inputs.payloads import is_past_int32
+from bench.model.cases import COMPILED_MODES, Case
+from bench.ops import OPS
+from bench.registry import PROVIDERS
+from bench.runner.messages import RankConfig
+
+Run = tuple[Case, int]
+"""A case and its seed."""
+
+
+class Priority(IntEnum):
+    """The order in which batches start."""
+
+    TRY_FIRST = 0
+    COMPILED = 1
+    PLAIN = 2
+    FILLS_MEMORY = 3
+    """These run after all others, in one lane."""
+
+
+_BATCH_SIZES = {
+    Priority.TRY_FIRST: 1000,
+    Priority.COMPILED: 2,
+    Priority.PLAIN: 200,
+    Priority.FILLS_MEMORY: 200,
+}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Cases of one op and provider."""
+
+    config: RankConfig
+    priority: Priority
+    runs: list[Run]
+    stop_at_first_red: bool
+
+    @property
+    def urgent(self) -> bool:
+        """Worth starting other ranks for, because it is slow or may make other batches needless."""
+        return self.priority < Priority.PLAIN
+
+
+def make_batches(runs: Iterable[Run], stop_at_first_red: bool) -> list[Batch]:
+    alike: defaultdict[tuple[Priority, RankConfig, str, str], list[Run]] = defaultdict(list)
+    config_of = cache(RankConfig.of)
+    for case, seed in runs:
+        config = config_of(case.op, case.provider, case.world_size)
+        alike[_priority(case), config, case.provider, case.op].append((case, seed))
+    batches = []
+    for (priority, config, *_), group in alike.items():
+        size = _BATCH_SIZES[priority]
+        parts = (group[start : start + size] for start in range(0, len(group), size))
+        batches += [Batch(config, priority, part, stop_at_first_red) for part in parts]
+    return sorted(batches, key=lambda batch: (batch.priority, -batch.config.world_size))
+
+
+def _priority(case: Case) -> Priority:
+    if is_past_int32(OPS[case.op], case.sample):
+        return Priority.FILLS_MEMORY
+    pattern = PROVIDERS[case.op, case.provider].try_first
+    if pattern and re.search(pattern, case.id):
+        return Priority.TRY_FIRST
+    return Priority.COMPILED if case.mode in (*COMPILED_MODES, "opcheck") else Priority.PLAIN

@@ -1,0 +1,172 @@
+"""A lane takes batches that no other lane has, runs their cases, and decides on new ranks."""
+
+import os
+import signal
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bench.model.cases import Case
+from bench.model.errors import Exit
+from bench.model.events import Canary, Problem
+from bench.model.job import Job
+from bench.model.results import Kind, Result
+from bench.model.stack import Hardware
+from bench.registry import PROVIDERS
+from bench.runner.event_stream import EventStream
+from bench.runner.messages import CheckCase, RankConfig, TimeCase
+from bench.runner.outcomes import Outcome, to_result
+from bench.runner.rank import canary
+from bench.runner.supervisor.batches import Batch
+from bench.runner.supervisor.deadlines import Allowance
+from bench.runner.supervisor.hangs import Hang, HangLog, allowance, is_given_up, seconds_lost
+from bench.runner.supervisor.pool import RankPool
+from bench.system.process_tree import on_parent_death
+from bench.system.signals import interrupt_once
+
+TIMING = Allowance(case=600, first_call=600)
+
+
+class Lane:
+    def __init__(
+        self, job: Job, hardware: Hardware, scratch: Path, events: EventStream, number: int
+    ) -> None:
+        self._timeout, self._scratch, self._events = job.timeout, scratch, events
+        self._pool, self._hangs = RankPool(job, hardware, scratch, number), HangLog(scratch)
+        self._went_red: tuple[str, str] | None = None
+        """The op and provider that were red on these ranks, and may have left them out of step."""
+        self._state_owner: Sequence[str] | None = None
+        """Whoever changed these ranks' process state."""
+        self._cannot_start: dict[RankConfig, Outcome] = {}
+        self._canary_ran = False
+
+    def main(self, batches: Sequence[Batch], taken: Path) -> None:
+        """All lanes get the same `batches`, and mark in the folder `taken` those that they run."""
+        code = Exit.GREEN
+        try:
+            interrupt_once()
+            on_parent_death(signal.SIGTERM)
+            for batch in self._take(batches, taken):
+                for result in self._run_batch(batch):
+                    self._events.send(result)
+                    if result.red:
+                        code = max(code, Exit.INFRASTRUCTURE if result.infrastructure else Exit.RED)
+        except (KeyboardInterrupt, BrokenPipeError):
+            code = Exit.INTERRUPTED
+        except Exception:
+            code = Exit.INFRASTRUCTURE
+            self._events.send(Problem(traceback.format_exc(), code))
+        finally:
+            self._pool.close()
+        os._exit(code)
+
+    def _take(self, batches: Sequence[Batch], taken: Path) -> Iterator[Batch]:
+        """Urgent batches first, then those that suit the warm ranks, and otherwise in order."""
+        queues: dict[tuple[RankConfig, bool], list[int]] = {}
+        for number, batch in reversed(list(enumerate(batches))):
+            queues.setdefault((batch.config, batch.urgent), []).append(number)
+
+        def priority(key: tuple[RankConfig, bool]) -> tuple[bool, bool, int]:
+            config, urgent = key
+            return not urgent, config != self._pool.config, queues[key][-1]
+
+        while queues:
+            key = min(queues, key=priority)
+            number = queues[key].pop()
+            if not queues[key]:
+                del queues[key]
+            try:
+                (taken / str(number)).mkdir()
+            except FileExistsError:
+                continue
+            yield batches[number]
+
+    def _run_batch(self, batch: Batch) -> Iterator[Result]:
+        for case, seed in batch.runs:
+            was_red = self._scratch / f"red.{case.op}.{case.provider}"
+            if batch.stop_at_first_red and was_red.exists():
+                return
+            result = self._run(batch.config, case, seed)
+            if batch.stop_at_first_red and result.red:
+                was_red.touch()
+            yield result
+
+    def _run(self, config: RankConfig, case: Case, seed: int) -> Result:
+        pool, hangs = self._pool, self._hangs.of(case.provider)
+        if is_given_up(self._timeout, hangs):
+            message = (
+                f"not run: given up on {case.provider}, which hung {len(hangs)} time(s) "
+                f"and took {seconds_lost(hangs):.0f} s over that"
+            )
+            return to_result(case, seed, Outcome("error", Kind.GIVEN_UP, message))
+        arrived, subject, owner = time.monotonic(), (case.op, case.provider), _owner(config, case)
+        reusable = (
+            pool.config == config
+            and self._went_red in (None, subject)
+            and self._state_owner in (None, owner)
+        )
+        if not reusable and not self._start(config, case):
+            return to_result(case, seed, self._cannot_start[config])
+
+        began = time.monotonic()
+        outcome = pool.run(CheckCase(case, seed), allowance(self._timeout, case.op, hangs))
+        if case.timed and outcome.status == "passed" and outcome.healthy:
+            outcome = _with_timing(outcome, pool.run(TimeCase(case), TIMING))
+        result, platform = to_result(case, seed, outcome), pool.platform
+        result.rank_set = pool.name
+        result.seconds = round(time.monotonic() - began, 6)
+        # Sharing is worth a note only where it is a choice.
+        result.shared_device = platform.can_share_devices and platform.must_share(case.world_size)
+        if result.red and case.world_size > 1:
+            self._went_red = subject
+        if outcome.changed_state:
+            self._state_owner = owner
+        if outcome.timed_out:
+            hang = Hang(case.op, arrived + outcome.excused, time.monotonic())
+            self._hangs.add(case.provider, hang)
+        return result
+
+    def _start(self, config: RankConfig, case: Case) -> bool:
+        self._pool.stop()
+        self._went_red = self._state_owner = None
+        # A device may still be busy with the ranks before, so one failure is not final.
+        for _ in range(0 if config in self._cannot_start else 2):
+            outcome = self._pool.start(config, case)
+            if outcome.status == "passed" and not self._canary_ran:
+                outcome = self._run_canary(config.world_size)
+            if outcome.status == "passed":
+                self._cannot_start.pop(config, None)
+                return True
+            message = f"the ranks did not start: {outcome.message}"
+            self._cannot_start[config] = Outcome("error", Kind.START_UP, message)
+        return False
+
+    def _run_canary(self, world_size: int) -> Outcome:
+        """Passed if the ranks can go on, whether or not the canary was caught."""
+        outcome = self._pool.run(CheckCase(canary.case(world_size), seed=0), allowance(None))
+        if not outcome.healthy:
+            return outcome
+        self._canary_ran = True
+        self._events.send(Canary(outcome.kind == Kind.WRONG_VALUE, outcome.message))
+        return Outcome("passed")
+
+
+def _owner(config: RankConfig, case: Case) -> Sequence[str]:
+    """The built-in adapters of one library share the state that it sets, as in a server."""
+    if config.plugins:
+        return case.op, case.provider
+    provider = PROVIDERS.get((case.op, case.provider))  # Only the built-in ones are loaded here.
+    return tuple(provider.libraries) if provider else ()
+
+
+def _with_timing(checked: Outcome, timed: Outcome) -> Outcome:
+    return replace(
+        timed,
+        error_share=checked.error_share,
+        elements=checked.elements,
+        judged=checked.judged,
+        departures=checked.departures,
+        observed=checked.observed | timed.observed,
+    )

@@ -1,0 +1,77 @@
+"""Plans a job and starts its lanes."""
+
+import gc
+import importlib
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from bench import platforms
+from bench.model.cases import COMPILED_MODES
+from bench.model.errors import Exit, InfrastructureError
+from bench.model.events import Finished, Planned
+from bench.model.job import Job
+from bench.model.results import Kind
+from bench.runner.event_stream import EventStream
+from bench.runner.outcomes import Outcome, to_result
+from bench.runner.processes import FORK
+from bench.runner.supervisor import software
+from bench.runner.supervisor.batches import Batch, Priority
+from bench.runner.supervisor.inspector import set_up
+from bench.runner.supervisor.lane import Lane
+from bench.runner.supervisor.workload import workload_of
+
+
+def supervise(job: Job, events: EventStream, scratch: Path) -> Exit:
+    with set_up(job, scratch) as (inspector, hardware):
+        workload = inspector.call(workload_of, job)
+    plan, platform = workload.plan, platforms.of(hardware)
+    cases = {case.id: case.to_json() for case in plan.cases}
+    events.send(Planned(cases, plan.left_out, plan.required, hardware))
+    if job.plan_only:
+        events.send(Finished())
+        return Exit.GREEN
+    events.send(software.describe())
+    for case, reason in workload.skips:
+        for seed in job.seeds:
+            events.send(to_result(case, seed, Outcome("skipped", Kind.PLATFORM, reason)))
+    if platform.name == "cpu" and any(case.mode in COMPILED_MODES for case in plan.cases):
+        # Saves each rank two seconds. Elsewhere the import may open the driver.
+        importlib.import_module("torch._inductor.compile_fx")
+    gc.freeze()
+    timed = any(case.timed for case in plan.cases)
+    lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
+    new_lane = partial(Lane, job, hardware, scratch, events)
+    parallel = [batch for batch in workload.batches if batch.priority != Priority.FILLS_MEMORY]
+    serial = [batch for batch in workload.batches if batch.priority == Priority.FILLS_MEMORY]
+    code = max(
+        _run_lanes(new_lane, lanes, parallel, scratch), _run_lanes(new_lane, 1, serial, scratch)
+    )
+    events.send(Finished())
+    return code
+
+
+def _run_lanes(
+    new_lane: Callable[[int], Lane], count: int, batches: Sequence[Batch], scratch: Path
+) -> Exit:
+    taken = Path(tempfile.mkdtemp(dir=scratch))
+    lanes = [
+        FORK.Process(target=new_lane(number).main, args=(batches, taken))
+        for number in range(min(count, len(batches)))
+    ]
+    try:
+        for lane in lanes:
+            lane.start()
+        for lane in lanes:
+            lane.join()
+    finally:
+        for lane in filter(FORK.Process.is_alive, lanes):
+            lane.terminate()
+        for lane in filter(FORK.Process.is_alive, lanes):
+            lane.join(40)
+    codes = {lane.exitcode for lane in lanes}
+    if not codes <= set(Exit):
+        raise InfrastructureError("a supervising process was killed, as when memory runs out")
+    return Exit(max(filter(None, codes), default=0))

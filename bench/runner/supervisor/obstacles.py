@@ -1,0 +1,45 @@
+"""Says why a provider, or one of its cases, cannot run here. This runs in the inspector."""
+
+import importlib.util
+from functools import cache
+
+from bench import platforms
+from bench.inputs.payloads import is_past_int32
+from bench.model.cases import Case
+from bench.model.errors import InfrastructureError
+from bench.ops import OPS
+from bench.registry import PROVIDERS, Provider
+
+PAST_INT32_BYTES = 60 << 30
+
+_find_spec = cache(importlib.util.find_spec)
+
+
+def provider_obstacle(provider: Provider) -> str | None:
+    missing = (f"{name} is not installed" for name in provider.libraries if not _find_spec(name))
+    return provider.foreign_to(platforms.current().name) or next(missing, None)
+
+
+def case_obstacle(case: Case) -> str | None:
+    provider = PROVIDERS.get((case.op, case.provider))
+    if provider is None:
+        raise InfrastructureError(f"no plug-in registers {case.provider} for {case.op}")
+    if case.mode not in provider.modes or case.group_size < provider.min_ranks:
+        return f"{case.provider} does not offer {case.mode} on {case.group_size} rank(s)"
+    platform = platforms.current()
+    return (
+        provider_obstacle(provider)
+        or _size_obstacle(case, platform)
+        or platform.cannot_run(case, provider)
+    )
+
+
+def _size_obstacle(case: Case, platform: platforms.Platform) -> str | None:
+    if not is_past_int32(OPS[case.op], case.sample):
+        return None
+    if not platform.is_gpu:
+        return "more than 2^31 elements need a GPU"
+    sharers = -(-case.world_size // platform.hardware.devices)
+    if platform.hardware.memory_bytes < max(PAST_INT32_BYTES, sharers * PAST_INT32_BYTES // 2):
+        return "more than 2^31 elements need 60 GiB of device memory"
+    return None

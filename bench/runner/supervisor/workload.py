@@ -1,0 +1,64 @@
+"""Turns a job into what there is to do on this hardware. This runs in the inspector."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench import platforms
+from bench.model.cases import Case
+from bench.model.errors import InfrastructureError
+from bench.model.job import Job
+from bench.model.stack import Hardware
+from bench.planning.named import case_named
+from bench.planning.plan import Plan, make_plan, promised_devices
+from bench.runner.supervisor.batches import Batch, make_batches
+from bench.runner.supervisor.obstacles import case_obstacle, provider_obstacle
+
+
+@dataclass(frozen=True)
+class Workload:
+    plan: Plan
+    batches: list[Batch]
+    skips: list[tuple[Case, str]]
+    """The cases that cannot run here, each with the reason."""
+
+
+def workload_of(job: Job) -> Workload:
+    platform = platforms.current()
+    hardware = platform.hardware
+    job = replace(job, platform=platform.name)
+    job.share_devices &= platform.can_share_devices
+    listed, seeds = _read_listing(Path(job.only)) if job.only else ([], {})
+    if listed:
+        job = replace(job, cases=[], shape="", params=[], shard="")
+    plan = make_plan(replace(job, arch=hardware.arch), hardware.devices, provider_obstacle, listed)
+    if job.plan_only:
+        return Workload(plan, [], [])
+    _check_hardware(job, hardware, max((case.world_size for case in plan.cases), default=0))
+    obstacles = [(case, case_obstacle(case)) for case in job.share(plan.cases)]
+    runnable = (case for case, obstacle in obstacles if not obstacle)
+    runs = ((case, seed) for case in runnable for seed in seeds.get(case.id, job.seeds))
+    skips = [(case, obstacle) for case, obstacle in obstacles if obstacle]
+    return Workload(plan, make_batches(runs, plan.stop_at_first_red), skips)
+
+
+def _read_listing(path: Path) -> tuple[list[Case], dict[str, list[int]]]:
+    """The cases, and the seeds of each."""
+    cases, seeds = {}, defaultdict(list)
+    for line in map(json.loads, path.read_bytes().splitlines()):
+        if line["id"] not in cases:
+            stored = line.get("case")
+            cases[line["id"]] = Case.from_json(stored) if stored else case_named(line["id"])
+        seeds[cases[line["id"]].id].append(line["seed"])
+    return list(cases.values()), dict(seeds)
+
+
+def _check_hardware(job: Job, hardware: Hardware, ranks: int) -> None:
+    if job.arch and job.arch != hardware.arch:
+        raise InfrastructureError(f"the target asks for {job.arch}, but this is {hardware.arch}")
+    if hardware.platform in ("cpu", "xla-cpu"):
+        return
+    needed = max(promised_devices(job), 0 if job.share_devices else ranks)
+    if hardware.devices < needed:
+        raise InfrastructureError(f"{needed} devices are needed, but torch sees {hardware.devices}")
