@@ -50,7 +50,7 @@ known_failures:
     when: {param: {vacant_nan: 1}}
     kind: wrong-value
     nonfinite: true
-    message: all of them NaN
+    message: actual nan
     reason: AITER's attention reads the slots past a sequence's end
 
   - {<<: *zero-scale, case: token_quant/aiter.triton/*, when: *zero-rows}
