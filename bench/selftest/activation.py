@@ -8,7 +8,7 @@ from bench.lazy import torch
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     LOG2_E,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SILU = "silu_and_mul"
 
 
-def activation(gated: Step) -> Step:
+def activation(gated: Part) -> Part:
     """`gated(gate, up)` works in float32."""
     return lambda x: gated(*x.float().tensor_split(2, -1)).to(x.dtype)
 

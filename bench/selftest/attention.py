@@ -10,7 +10,7 @@ from bench.providers.pytorch import unpaged
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     as_if_dense,
     before,
     cached_by_address,
@@ -24,10 +24,10 @@ ATTENTION = "paged_attention"
 
 
 def attention(
-    mix: Step = lambda scores, values, dtype: scores.softmax(-1) @ values,
-    hide: Step = lambda values, past: values.masked_fill(past, 0),
-    score: Step = lambda queries, keys, dtype: queries @ keys.mT,
-) -> Step:
+    mix: Part = lambda scores, values, dtype: scores.softmax(-1) @ values,
+    hide: Part = lambda values, past: values.masked_fill(past, 0),
+    score: Part = lambda queries, keys, dtype: queries @ keys.mT,
+) -> Part:
     def paged_attention(*arguments: Any) -> Any:
         *tensors, scale = arguments
         (queries, keys, values, past), dtype = unpaged(*tensors), tensors[0].dtype
@@ -37,7 +37,7 @@ def attention(
     return paged_attention
 
 
-def online(tile: int, rescales: bool = True) -> Step:
+def online(tile: int, rescales: bool = True) -> Part:
     """Softmax in one pass, with the weights rounded to the dtype, as flash attention does it."""
 
     def mix(scores: Tensor, values: Tensor, dtype: Any) -> Any:
@@ -75,7 +75,7 @@ def _blocks_in_a_run(tables: Tensor) -> Tensor:
     return (tables[:, :1] + steps) % tables.shape[1]
 
 
-def _eager_attention(scales_query: bool = False) -> Step:
+def _eager_attention(scales_query: bool = False) -> Part:
     """As a model's own code does it: each matmul gives the dtype."""
 
     def paged_attention(*arguments: Any) -> Any:

@@ -55,5 +55,5 @@ def correct(op: str, name: str, function: Callable[..., Any], **options: Any) ->
 
 def _on_fewest_ranks(op: str, pattern: str) -> str:
     """Narrow a pattern of case ids to one world size, unless it speaks of that itself."""
-    size = 2 if OPS[op].distributed and op != "gated_rms_norm" else 1
+    size = 2 if OPS[op].distributed else 1
     return pattern if "tp" in pattern else f"^(?=.*/tp{size}/).*(?:{pattern})"

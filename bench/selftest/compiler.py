@@ -15,7 +15,7 @@ from bench.providers.limits import GPUS
 from bench.providers.pytorch import platform_fp8
 from bench.registry import Rewrite
 from bench.selftest.catalogue import correct, fault
-from bench.selftest.parts import CORRECT, Step, normaliser
+from bench.selftest.parts import CORRECT, Part, normaliser
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,19 +28,19 @@ CUSTOM_OPS: dict[str, Any] = {
 }
 
 
-def _through(name: str) -> Step:
-    def factory(*_: object) -> Step:
+def _through(name: str) -> Part:
+    def factory(*_: object) -> Part:
         op, fp8 = getattr(torch.ops.selftest, name), platform_fp8()[0]
         return lambda x, group_size: op(x, group_size, fp8)
 
     return factory
 
 
-def _falls_back(when: Step) -> Step:
+def _falls_back(when: Part) -> Part:
     return lambda x, *_: CORRECT[QUANT] if when(x) else _through("honest")()
 
 
-def _fallback(name: str, when: Step, where: str) -> None:
+def _fallback(name: str, when: Part, where: str) -> None:
     evidence = dispatched("selftest.honest")
     fault(11, QUANT, name, _falls_back(when), where, Kind.FALLBACK, evidence=evidence, **CUSTOM_OPS)
 
@@ -50,13 +50,13 @@ _fallback("views_declined", lambda x: not x.is_contiguous(), "sliced")
 _fallback("float16_declined", lambda x: x.dtype == torch.float16, "/float16")
 
 
-def _honest_only_once(*_: object) -> Step:
+def _honest_only_once(*_: object) -> Part:
     ways = iter([_through("honest")()])
     return lambda *arguments: next(ways, CORRECT[QUANT])(*arguments)
 
 
-def _plain_while(falls_back: Callable[[], bool]) -> Step:
-    def factory(*_: object) -> Step:
+def _plain_while(falls_back: Callable[[], bool]) -> Part:
+    def factory(*_: object) -> Part:
         honest, plain = _through("honest")(), pytorch.group_quant()
         return lambda *arguments: (plain if falls_back() else honest)(*arguments)
 

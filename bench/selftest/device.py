@@ -10,7 +10,7 @@ from bench.lazy import torch
 from bench.model.results import Kind
 from bench.providers.limits import GPUS
 from bench.selftest.catalogue import fault
-from bench.selftest.parts import CORRECT, Step, before
+from bench.selftest.parts import CORRECT, Part, before
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,10 +24,10 @@ _gpu_fault = partial(fault, platforms=GPUS, libraries=("triton",), setup=_kernel
 QUANT, NORM = "group_quant", "gated_rms_norm"
 
 
-def _flag_frozen(op: str) -> Step:
+def _flag_frozen(op: str) -> Part:
     """The round number is a kernel argument, so a graph replays it and the copy is skipped."""
 
-    def factory(x: Tensor, *_: object) -> Step:
+    def factory(x: Tensor, *_: object) -> Part:
         staging, rounds = (
             torch.zeros_like(x, memory_format=torch.contiguous_format),
             iter(range(1, 1 << 30)),
@@ -45,7 +45,7 @@ def _flag_frozen(op: str) -> Step:
     return factory
 
 
-def _host_value_recorded(*_: object) -> Step:
+def _host_value_recorded(*_: object) -> Part:
     """Reads a value on the host during warm-up, and bakes it into the graph."""
     peaks: list[float] = []
 
@@ -62,7 +62,7 @@ def _side_stream() -> Any:
     return torch.cuda.Stream()
 
 
-def _never_joins(op: str) -> Step:
+def _never_joins(op: str) -> Part:
     """The result is written on another stream, for which the caller's stream does not wait."""
 
     def unjoined(*arguments: Any) -> Tensor:

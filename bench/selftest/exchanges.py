@@ -10,7 +10,7 @@ from bench.model.results import Kind
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -84,7 +84,7 @@ correct(
 )
 
 
-def _runs(change: Step) -> Step:
+def _runs(change: Part) -> Part:
     """`change(runs, rank)` gets what each rank sent."""
 
     def all_to_all(x: Tensor, send: list[int], receive: list[int], group: ProcessGroup) -> Any:

@@ -8,7 +8,7 @@ from bench.ops.gemm.block_scaled_matmul import BLOCK
 from bench.providers.pytorch import dequantised
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
-    Step,
+    Part,
     as_if_dense,
     before,
     chop,
@@ -21,8 +21,8 @@ MATMUL = "block_scaled_matmul"
 
 
 def blockwise(
-    product: Step = lambda a, b: a @ b.T, keep: Step = lambda total, dtype: total
-) -> Step:
+    product: Part = lambda a, b: a @ b.T, keep: Part = lambda total, dtype: total
+) -> Part:
     """Scales each block's product, as tensor-core kernels do."""
 
     def matmul(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, dtype: Any) -> Any:

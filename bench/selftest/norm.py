@@ -9,7 +9,7 @@ from bench.model.results import Kind
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -154,10 +154,10 @@ correct(
 
 
 def residual_norm(
-    add: Step = lambda x, residual: x.float() + residual,
-    energy: Step = lambda h, dtype: h.square().mean(-1, keepdim=True),
-    weigh: Step = lambda normal, weight: normal * weight,
-) -> Step:
+    add: Part = lambda x, residual: x.float() + residual,
+    energy: Part = lambda h, dtype: h.square().mean(-1, keepdim=True),
+    weigh: Part = lambda normal, weight: normal * weight,
+) -> Part:
     def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> Any:
         h = add(x, residual).float()
         return weigh(h / (energy(h, x.dtype) + eps).sqrt(), weight).to(x.dtype), h.to(x.dtype)

@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
 
-Step = Callable[..., Any]
+Part = Callable[..., Any]
 LOG2_E = 1.4426950408889634
 
 
 def quantiser(
-    peak: Step = lambda groups: groups.abs().amax(-1),
-    scale: Step = lambda peak, largest: peak.clamp_min(1e-10) / largest,
-    divide: Step = lambda groups, scales: groups / scales,
-    encode: Step = lambda quotients, fp8: quotients.to(fp8),
+    peak: Part = lambda groups: groups.abs().amax(-1),
+    scale: Part = lambda peak, largest: peak.clamp_min(1e-10) / largest,
+    divide: Part = lambda groups, scales: groups / scales,
+    encode: Part = lambda quotients, fp8: quotients.to(fp8),
     padding: float = 0.0,
-) -> Step:
+) -> Part:
     def group_quant(x: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
         (fp8, largest), width = pytorch.platform_fp8(), x.shape[-1]
         padded = torch.nn.functional.pad(x.float(), (0, -width % group_size), value=padding)
@@ -35,17 +35,17 @@ def quantiser(
     return group_quant
 
 
-def per_token(**steps: Any) -> Step:
+def per_token(**steps: Any) -> Part:
     return lambda x: quantiser(**steps)(x, x.shape[-1])
 
 
 def normaliser(
-    gated: Step = lambda x, gate: x.float() * torch.nn.functional.silu(gate.float()),
-    energy: Step = lambda h, dtype: h.square().mean(-1, keepdim=True),
-    inverse: Step = lambda energy, eps: torch.rsqrt(energy + eps),
-    weigh: Step = lambda normal, weight: (normal * weight).to(weight.dtype),
-    shard: Step = lambda group: group.rank(),
-) -> Step:
+    gated: Part = lambda x, gate: x.float() * torch.nn.functional.silu(gate.float()),
+    energy: Part = lambda h, dtype: h.square().mean(-1, keepdim=True),
+    inverse: Part = lambda energy, eps: torch.rsqrt(energy + eps),
+    weigh: Part = lambda normal, weight: (normal * weight).to(weight.dtype),
+    shard: Part = lambda group: group.rank(),
+) -> Part:
     def gated_rms_norm(
         x: Tensor, gate: Tensor, weight: Tensor, n_groups: int, eps: float, group: ProcessGroup
     ) -> Any:
@@ -77,15 +77,15 @@ def own_slice(whole: Tensor, dim: int, group: ProcessGroup) -> Tensor:
     return whole.tensor_split(group.size(), dim)[group.rank()].clone()
 
 
-def scatter_with(matmul: Step) -> Step:
+def scatter_with(matmul: Part) -> Part:
     return lambda a, b, dim, group: pytorch.reduce_scatter(matmul(a, b), dim, group)
 
 
-def gather_with(matmul: Step) -> Step:
+def gather_with(matmul: Part) -> Part:
     return lambda a, b, dim, group: matmul(pytorch.all_gather(a, dim, group), b)
 
 
-CORRECT: dict[str, Step] = {
+CORRECT: dict[str, Part] = {
     "group_quant": quantiser(),
     "gated_rms_norm": normaliser(),
     "all_reduce": pytorch.all_reduce,
@@ -104,7 +104,7 @@ CORRECT: dict[str, Step] = {
 }
 
 
-def before(op: str, change: Step, argument: int = 0) -> Step:
+def before(op: str, change: Part, argument: int = 0) -> Part:
     """The correct op, on an argument that went through `change`."""
 
     def changed(*arguments: Any) -> Any:
@@ -115,7 +115,7 @@ def before(op: str, change: Step, argument: int = 0) -> Step:
     return changed
 
 
-def after(op: str, damage: Step, when: Step = lambda x: True) -> Step:
+def after(op: str, damage: Part, when: Part = lambda x: True) -> Part:
     """The correct op. If `when(x)`, `damage(first result, *arguments)` works on it in place."""
 
     def damaged(*arguments: Any) -> Any:
@@ -129,7 +129,7 @@ def after(op: str, damage: Step, when: Step = lambda x: True) -> Step:
     return damaged
 
 
-def lose_tail(count: int = 1) -> Step:
+def lose_tail(count: int = 1) -> Part:
     return lambda result, *_: result.view(-1)[-count:].zero_()
 
 
@@ -150,7 +150,7 @@ def offsets_wrap(x: Tensor) -> Tensor:
     return torch.where((offsets >= 1 << 31).view(-1, *[1] * (x.ndim - 1)), x[0], x)
 
 
-def cached_by_address(op: str, argument: int) -> Step:
+def cached_by_address(op: str, argument: int) -> Part:
     """Keeps its own copy of an argument for as long as the same tensor is passed."""
     held: list[Tensor] = []
 
@@ -183,7 +183,7 @@ def masks_by_multiplying(x: Tensor) -> Tensor:
     return x + 0 * beyond(x, 1) if x.numel() % 8 else x
 
 
-def reuses_buffer(op: str) -> Step:
+def reuses_buffer(op: str) -> Part:
     buffers: dict[Any, Tensor] = {}
 
     def reusing(*arguments: Any) -> Tensor:
@@ -195,7 +195,7 @@ def reuses_buffer(op: str) -> Step:
     return reusing
 
 
-def counter_wraps(op: str, period: int) -> Step:
+def counter_wraps(op: str, period: int) -> Part:
     """A flag from `period` calls ago satisfies the wait, and old data is taken for new."""
     history: deque[Tensor] = deque(maxlen=period)
 
@@ -217,5 +217,5 @@ def flushed(value: Any) -> Any:
     return without_subnormals(value)
 
 
-def flushing(op: str) -> Step:
+def flushing(op: str) -> Part:
     return lambda *arguments: flushed(CORRECT[op](*flushed(arguments)))

@@ -10,7 +10,7 @@ from bench.model.results import Kind
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -68,7 +68,7 @@ def _peak_reads_on(x: Tensor, group_size: int) -> Any:
     return codes, scales
 
 
-def _scales_by_column(alignment: int) -> Step:
+def _scales_by_column(alignment: int) -> Part:
     def group_quant(x: Tensor, group_size: int) -> Any:
         codes, scales = CORRECT[GROUP](x, group_size)
         if x.ndim != 2:
@@ -79,7 +79,7 @@ def _scales_by_column(alignment: int) -> Step:
     return group_quant
 
 
-def _power_of_two(whole: Step) -> Step:
+def _power_of_two(whole: Part) -> Part:
     return quantiser(scale=lambda peak, top: whole((peak.clamp_min(1e-10) / top).log2()).exp2())
 
 
@@ -185,7 +185,7 @@ def _peak_of_tensor(groups: Tensor) -> Tensor:
     return peaks.amax().expand_as(peaks) if peaks.numel() else peaks
 
 
-def _scale_in_dtype(**steps: Any) -> Step:
+def _scale_in_dtype(**steps: Any) -> Part:
     def token_quant(x: Tensor) -> Any:
         def scale(peak: Tensor, largest: float) -> Tensor:
             return (peak.to(x.dtype) / largest).float().clamp_min(1e-10 / largest)

@@ -12,7 +12,7 @@ from bench.model.results import Kind
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -45,7 +45,7 @@ def _overruns_output(x: Tensor, group: ProcessGroup) -> Tensor:
 _SLOT_BYTES = 4096
 
 
-def _on_the_world(op: str) -> Step:
+def _on_the_world(op: str) -> Part:
     return lambda *arguments: CORRECT[op](*arguments[:-1], torch.distributed.group.WORLD)
 
 
@@ -53,7 +53,7 @@ def _pairs_only(x: Tensor, group: ProcessGroup) -> Tensor:
     return in_order(everyones(x, group)[: 1 << group.size().bit_length() - 1])
 
 
-def _workspace_never_shrinks() -> Step:
+def _workspace_never_shrinks() -> Part:
     last: list[Tensor] = []
 
     def all_reduce(x: Tensor, group: ProcessGroup) -> Any:

@@ -9,7 +9,7 @@ from bench.providers.pytorch import rotate
 from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
-    Step,
+    Part,
     after,
     as_if_dense,
     before,
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 ROTARY = "rotary_embedding"
 
 
-def rotation(angles: Step) -> Step:
+def rotation(angles: Part) -> Part:
     """`angles(cos_sin, positions)` also decides the dtype of the arithmetic."""
     return lambda query, key, positions, cos_sin, *style: tuple(
         rotate(x, angles(cos_sin, positions), *style) for x in (query, key)

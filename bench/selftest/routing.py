@@ -8,7 +8,7 @@ from bench.selftest.catalogue import correct, fault
 from bench.selftest.parts import (
     CORRECT,
     LOG2_E,
-    Step,
+    Part,
     as_if_dense,
     before,
 )
@@ -20,9 +20,9 @@ TOPK = "topk_softmax"
 
 
 def router(
-    softmax: Step = lambda logits: logits.softmax(-1),
-    choose: Step = lambda logits, k: logits.topk(k).indices,
-) -> Step:
+    softmax: Part = lambda logits: logits.softmax(-1),
+    choose: Part = lambda logits, k: logits.topk(k).indices,
+) -> Part:
     def topk_softmax(logits: Tensor, k: int, renormalize: bool) -> Any:
         ids = choose(logits.float(), k)
         weights = softmax(logits.float()).gather(-1, ids)
@@ -45,7 +45,7 @@ def _ids_alone_sorted(*arguments: Any) -> Any:
     return weights, ids.sort().values
 
 
-def _router(through: Step = lambda weights, dtype: weights.to(dtype)) -> Step:
+def _router(through: Part = lambda weights, dtype: weights.to(dtype)) -> Part:
     def topk_softmax(logits: Tensor, *rest: Any) -> Any:
         weights, ids = CORRECT[TOPK](logits, *rest)
         return through(weights, logits.dtype).float(), ids

@@ -100,7 +100,7 @@ def test_a_named_case_leaves_no_other_provider_out():
 
 
 def neuron_cases(arch, platform="neuron", **target):
-    job = Job(platform=platform, arch=arch, suite="full", require=["torch", "xla"], **target)
+    job = Job(platform=platform, arch=arch, suite="full", providers=["torch", "xla"], **target)
     return preview(job).cases
 
 

@@ -253,6 +253,6 @@ def test_the_digest_covers_every_tile_and_ignores_which_nan():
     outputs = [tile.repeat(3000, 1) for _ in range(4)]
     outputs[1][-1, 3] = -torch.nan
     outputs[2][-1, 0] = outputs[3][70_000, 0] = 9
-    same, other_nan, *changed = (digest(pieces_of(output, expected)) for output in outputs)
+    same, other_nan, *changed = (digest(pieces_of(output, expected, -2)) for output in outputs)
     assert same == other_nan
     assert all(first != second for first, second in itertools.combinations([same, *changed], 2))

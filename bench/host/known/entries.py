@@ -122,7 +122,7 @@ class KnownFailures:
         # One shipped finding is often several entries, of which some match only by chance.
         alive = {self._entries[n].finding for n, outcomes in seen.items() if outcomes["excused"]}
         for number, entry in enumerate(self._entries):
-            if entry.shipped and entry.finding in alive:
+            if entry.shipped and (entry.finding in alive or not self._conditions_hold(entry)):
                 del seen[number]["passed"]
         remarks = (
             f"the known failure {entry.case} ({entry.label}) {remark}"
@@ -130,6 +130,11 @@ class KnownFailures:
             for remark in self._remarks(entry, self._lapses[number], seen[number], whole)
         )
         return list(dict.fromkeys(remarks))
+
+    def _conditions_hold(self, entry: Known) -> bool:
+        """The first package is the one at fault. Without the others, its fault cannot show."""
+        others = list(entry.versions.items())[1:]
+        return all(_fits(self._packages.get(name), wanted) for name, wanted in others)
 
     def _outcome(self, number: int, result: Result) -> str:
         if result.status == "passed":

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 import bench
-from bench.host.documents import Document, Section, Words, listed, matching, one_of
+from bench.host.documents import Document, Misplaced, Section, Words, listed, matching, one_of
 from bench.host.known.entries import NEVER_EXPECTED, Known
 from bench.host.known.traits import When, condition, wildcard
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES
@@ -22,6 +22,7 @@ from bench.model.results import Kind
 
 SHIPPED = Path(bench.__file__).with_name("known")
 _NOT_RED = {Kind.NONE, Kind.UNSUPPORTED, Kind.PLATFORM, Kind.UNJUDGED, Kind.TEST_SKIP}
+_LIMITS = ("when", "versions", "arch", "output", "max_error", "max_wrong")
 
 
 def _kind(word: str) -> str:
@@ -92,6 +93,15 @@ class Entry(Section):
     max_wrong: Annotated[Limit, Field(le=1)] | None = None
     nonfinite: bool = False
     predicted: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_value(cls, data: Any) -> Any:
+        """Read as absent, it would make the entry excuse more than its author meant."""
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if value is None and key in _LIMITS:
+                raise Misplaced(key, f"`{key}` has no value; give it one, or remove the key")
+        return data
 
     def known(self, case: str, file: str, shipped: bool) -> Known:
         same = {"message", "expires", "arch", "max_error", "max_wrong"}

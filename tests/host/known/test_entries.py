@@ -192,3 +192,21 @@ def test_a_shipped_finding_passes_only_if_none_of_its_entries_excused_anything()
     assert not remarks("xfailed", "passed")
     assert all("now passes" in remark for remark in remarks("passed", "passed"))
     assert remarks("passed", "passed")
+
+
+def test_a_shipped_entry_is_silent_where_its_conditions_do_not_hold():
+    case, versions = "op/lib/float16/eager/tp1/8-blank", {"lib": "<2", "torch": "<2.14"}
+    entry = Known(case, ["crash"], "zero rows", versions=versions, shipped=True)
+    passed = [Result(case, "op", "lib", "float16", "eager", 1, 0, "passed")]
+    for torch, remarks in (("2.13", 1), ("2.14", 0)):
+        known = KnownFailures([entry], "2027-01-01", {"lib": "2", "torch": torch})
+        assert len(known.review(passed, whole=True)) == remarks
+
+
+def test_a_limit_that_was_left_empty_is_refused(tmp_path):
+    path = tmp_path / "known.yaml"
+    path.write_text(
+        "known_failures:\n- case: op/lib/*\n  kind: wrong-value\n  reason: LAB-1\n  max_error:\n"
+    )
+    with pytest.raises(UsageError, match=r"known.yaml:5: .*`max_error` has no value"):
+        load_known([path], "local")
