@@ -22,6 +22,7 @@ KINDS = {
     11: "fast path not taken",
     12: "broken compiler contract",
 }
+_BETWEEN_RANKS = (7, 9, 10, 11)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def fault(
 ) -> None:
     """Cases that match `where` run first, to save time. The others follow if none is red."""
     FAULTS[op, f"fault.k{kind}.{name}"] = Fault(kind, symptom)
-    options["try_first"] = _on_fewest_ranks(op, where)
+    options["try_first"] = _on_fewest_ranks(kind, op, where)
     provider(op, f"fault.k{kind}.{name}", **{"modes": ("eager",)} | options)(function)
 
 
@@ -53,7 +54,8 @@ def correct(op: str, name: str, function: Callable[..., Any], **options: Any) ->
     provider(op, f"correct.{name}", **{"modes": ("eager",)} | options)(function)
 
 
-def _on_fewest_ranks(op: str, pattern: str) -> str:
+def _on_fewest_ranks(kind: int, op: str, pattern: str) -> str:
     """Narrow a pattern of case ids to one world size, unless it speaks of that itself."""
-    size = 2 if OPS[op].distributed else 1
+    needs_peers = OPS[op].only_communicates or kind in _BETWEEN_RANKS
+    size = 2 if OPS[op].distributed and needs_peers else 1
     return pattern if "tp" in pattern else f"^(?=.*/tp{size}/).*(?:{pattern})"
