@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from bench.inputs.layouts import repeated_to
 from bench.inputs.oracle import Payload, expect
 from bench.inputs.payloads import draw_payload, shapes_on_rank
+from bench.inputs.placement import repeated_to
 from bench.lazy import torch
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures

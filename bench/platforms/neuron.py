@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from bench.inputs.layouts import Copied
+from bench.inputs.placement import Copied
 from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.neuron import cores_per_chip, cores_per_logical_core, has_logical_cores

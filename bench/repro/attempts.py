@@ -11,7 +11,7 @@ from bench.model.job import Job
 from bench.model.results import Kind, Result
 from bench.runner.messages import CheckCase, RankConfig
 from bench.runner.outcomes import Outcome, to_result
-from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.batches import SeededCase
 from bench.runner.supervisor.deadlines import Allowance
 from bench.runner.supervisor.hangs import allowance
 from bench.runner.supervisor.inspector import Inspector, set_up
@@ -24,7 +24,7 @@ def _needs_libraries(case: Case) -> bool:
     return bool(provider and provider.libraries)
 
 
-def _known_to(config: RankConfig, runs: Sequence[Run]) -> list[Run]:
+def _known_to(config: RankConfig, runs: Sequence[SeededCase]) -> list[SeededCase]:
     """The runs whose providers are registered on ranks with this config."""
     return [
         (case, seed)
@@ -40,7 +40,9 @@ class Attempts:
     def starts_slowly(self, case: Case) -> bool:
         return self.pool.platform.name != "cpu" or self.inspector.call(_needs_libraries, case)
 
-    def run(self, runs: Sequence[Run], fresh: bool = True, hang_seconds: float = 0) -> Result:
+    def run(
+        self, runs: Sequence[SeededCase], fresh: bool = True, hang_seconds: float = 0
+    ) -> Result:
         """`fresh` asks for new ranks. `hang_seconds` replaces the deadline of every call."""
         case, seed = runs[-1]
         if obstacle := self.inspector.call(case_obstacle, case):

@@ -18,7 +18,7 @@ from bench.repro.matching import FailureMatcher
 from bench.repro.shrink import Shrinker, elements, fit
 from bench.runner.event_stream import EventStream
 from bench.runner.supervisor import software
-from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.batches import SeededCase
 
 CHUNK_BYTES = 1 << 19
 
@@ -61,7 +61,7 @@ def investigate(job: Job, request: ReproRequest, events: EventStream, folder: Pa
 def _shrink_and_export(
     session: Attempts,
     matcher: FailureMatcher,
-    runs: list[Run],
+    runs: list[SeededCase],
     rate: tuple[int, int],
     seconds: float,
     events: EventStream,
@@ -72,7 +72,7 @@ def _shrink_and_export(
     # Warm ranks are far quicker, and will do unless the failure needs fresh ones.
     warm_will_do = len(runs) == 1 and (matcher.starts_slowly or matcher.shows(runs, fresh=False))
 
-    def fails(candidate: Sequence[Run], to_keep: bool) -> bool | None:
+    def fails(candidate: Sequence[SeededCase], to_keep: bool) -> bool | None:
         outcomes = (matcher.shows(candidate, not warm_will_do) for _ in range(repeats))
         outcome = next((outcome for outcome in outcomes if outcome is not False), False)
         if outcome and to_keep and warm_will_do and not matcher.starts_slowly:

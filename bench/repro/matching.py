@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bench.model.cases import Case
 from bench.model.results import Kind, Result
 from bench.repro.attempts import Attempts
-from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.batches import SeededCase
 
 HANG_SECONDS, HANG_SECONDS_ON_SLOW_RANKS = 1.0, 20.0
 """The stack must match too, so a slow call is not taken for the hang."""
@@ -33,7 +33,7 @@ class FailureMatcher:
         self.last: Result
         self.last_match: Result | None = None
 
-    def shows(self, runs: Sequence[Run], fresh: bool = True) -> bool | None:
+    def shows(self, runs: Sequence[SeededCase], fresh: bool = True) -> bool | None:
         """True for the same failure, False for a pass, and None for anything else."""
         self.last = result = self._session.run(runs, fresh, self._hang_seconds)
         if result.red and signature(result.kind, result.message) == self._wanted:
@@ -41,7 +41,7 @@ class FailureMatcher:
             return True
         return False if result.status == "passed" else None
 
-    def count(self, runs: Sequence[Run], tries: int) -> tuple[int, int]:
+    def count(self, runs: Sequence[SeededCase], tries: int) -> tuple[int, int]:
         """How many tries failed, and how many passed."""
         shown = [self.shows(runs, fresh=n == 0 or not self.starts_slowly) for n in range(tries)]
         return shown.count(True), shown.count(False)

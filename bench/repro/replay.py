@@ -13,7 +13,7 @@ from bench.repro import tensors
 from bench.repro.attempts import attempts
 from bench.repro.export import input_key
 from bench.runner.messages import InputSource
-from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.batches import SeededCase
 from bench.system.process_tree import run_guarded
 
 FIXED, PRESENT, COULD_NOT_RUN = 0, 1, 2
@@ -40,7 +40,9 @@ def replay(folder: Path, cases: Sequence[Mapping[str, Any]], tries: int, **setti
     return code if code in (FIXED, PRESENT) else COULD_NOT_RUN
 
 
-def _replay(job: Job, inputs: InputSource, runs: Sequence[Run], tries: int, scratch: Path) -> int:
+def _replay(
+    job: Job, inputs: InputSource, runs: Sequence[SeededCase], tries: int, scratch: Path
+) -> int:
     with attempts(job, scratch) as session:
         session.pool.inputs = inputs
         for number in range(tries):

@@ -10,12 +10,12 @@ from bench.inputs.sequences import steps
 from bench.model.cases import Case, Sample
 from bench.ops import OPS
 from bench.repro.rules import rule_for, sizes_to_probe
-from bench.runner.supervisor.batches import Run
+from bench.runner.supervisor.batches import SeededCase
 
 SEEDS_PER_CANDIDATE = 3
 """Any change draws other values, and a small input may miss the fault by luck."""
 
-Fails = Callable[[Sequence[Run], bool], bool | None]
+Fails = Callable[[Sequence[SeededCase], bool], bool | None]
 """True for the same failure, False for a pass, and None for anything else.
 
 Its second argument is True if the runs will be kept when they fail, which is worth a closer check.
@@ -69,7 +69,9 @@ def _smaller_sizes(size: int) -> list[int]:
 
 
 class Shrinker:
-    def __init__(self, runs: Sequence[Run], fails: Fails, fitted: Fit, seconds: float) -> None:
+    def __init__(
+        self, runs: Sequence[SeededCase], fails: Fails, fitted: Fit, seconds: float
+    ) -> None:
         self.trail = [list(runs)]
         """Every version that failed, from the first to the smallest."""
         self._fails, self._fitted = fails, fitted

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.inputs.layouts import _STRIDES, Placed, as_integers
+from bench.inputs.placement import _STRIDES, Placed, as_integers
 from bench.inputs.values import Draw, fill
 from bench.numerics.formats import FORMATS
 

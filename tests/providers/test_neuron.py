@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.inputs.layouts import Copied, Placed
+from bench.inputs.placement import Copied, Placed
 from bench.platforms.neuron import NeuronXla
 
 FULL_ON_ONE = ("--suite", "full", "--world-size", 1)
@@ -112,7 +112,7 @@ def test_dynamic_shapes_are_skipped_on_neuron(on_trn2):
 def test_xla_gets_a_view_as_part_of_the_graph(vendor_python, root):
     script = """if True:
         import torch, torch_xla
-        from bench.inputs.layouts import Copied
+        from bench.inputs.placement import Copied
         for layout, node in (("sliced", "select"), ("transposed", "permute")):
             argument, values = Copied((3, 4), torch.float32, layout, "xla"), torch.randn(3, 4)
             argument.write(values)

@@ -9,11 +9,12 @@ from bench.runner.launch.protocol import Work
 from bench.system.process_tree import Process, descendants, read_process
 
 LEAST_LOAD = 0.03
-"""Of one core. What only polls takes less."""
+"""The share of a core that counts as work. A process that only polls takes less."""
 TICKS = 0.025
 """/proc counts in hundredths of a second, so less than this may be rounding."""
-NEWS_SECONDS = 5.0
-SAME_MOMENT = 10.0
+NOTICE_SECONDS = 5.0
+"""How long a notice of a build holds, unless it is renewed."""
+OVERLAP_SECONDS = 10.0
 """A lane can be waiting only for a build that was under way about when its own case began."""
 
 
@@ -22,22 +23,22 @@ def _now() -> float:
 
 
 class Activity:
-    """Of one set of ranks, during one case."""
+    """The CPU time of one set of ranks and their children, during one case."""
 
     def __init__(self, pids: Collection[int], notice: Path) -> None:
         """`notice` tells the other lanes of a build here. Theirs are in the same folder."""
         self._pids, self._notice = pids, notice
-        self._began = self._looked = _now()
+        self._began = self._sampled = _now()
         self._least = 0.0
         self._before: dict[object, float] = {}
         self._after: dict[object, float] = {}
 
-    def look(self, interval: float) -> Work:
-        """What has been done since the last look, if that is at least `interval` ago."""
+    def sample(self, interval: float) -> Work:
+        """What has been done since the last sample, if that is at least `interval` ago."""
         now = _now()
-        if now - self._looked < interval:
+        if now - self._sampled < interval:
             return Work.NONE
-        self._least, self._looked = max(LEAST_LOAD * (now - self._looked), TICKS), now
+        self._least, self._sampled = max(LEAST_LOAD * (now - self._sampled), TICKS), now
         self._before, self._after = self._after, {}
         works = [self._of_rank(pid) for pid in self._pids]
         own = max(*works, *map(self._of_child, descendants(self._pids)), Work.NONE)
@@ -79,6 +80,6 @@ class Activity:
         for notice in set(self._notice.parent.iterdir()) - {self._notice}:
             with suppress(ValueError):  # It is being written.
                 began, seen, work = map(float, notice.read_text().split())
-                if began < self._began + SAME_MOMENT and now - seen < NEWS_SECONDS:
+                if began < self._began + OVERLAP_SECONDS and now - seen < NOTICE_SECONDS:
                     found = max(found, Work(int(work)))
         return found

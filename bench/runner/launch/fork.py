@@ -88,7 +88,7 @@ class ForkedRanks:
         return [process.output() for process in self._processes]
 
     def work(self, interval: float) -> Work:
-        return self._activity.look(interval)
+        return self._activity.sample(interval)
 
     def ran_out_of_memory(self) -> bool:
         return memory.kills_so_far() > self._memory_kills

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import torch
 
-from bench.inputs.layouts import Copied, Placed
 from bench.inputs.oracle import Payload
 from bench.inputs.payloads import as_given, shapes_on_rank
+from bench.inputs.placement import Copied, Placed
 from bench.inputs.sequences import Step
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from bench.inputs.allocations import DIRT, GuardedAllocations, dirty_free_blocks
-from bench.inputs.layouts import POISONS
 from bench.inputs.oracle import Payload
+from bench.inputs.placement import POISONS
 from bench.inputs.sequences import Step, steps
 from bench.model.cases import Case
 from bench.model.departures import Departures

@@ -9,7 +9,8 @@ from bench.registry import Provider
 
 def _all_reduce_of_zeros(x: torch.Tensor, group: dist.ProcessGroup) -> torch.Tensor:
     error = torch.zeros(x.shape, dtype=x.dtype)
-    error[-1] = 2.0**-20 * (group.rank() == group.size() - 1)
+    if group.rank() == group.size() - 1:
+        error[-1] = 2.0**-20
     return x + error.to(x.device)
 
 

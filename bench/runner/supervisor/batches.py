@@ -13,8 +13,7 @@ from bench.ops import OPS
 from bench.registry import PROVIDERS
 from bench.runner.messages import RankConfig
 
-Run = tuple[Case, int]
-"""A case and its seed."""
+SeededCase = tuple[Case, int]
 
 
 class Priority(IntEnum):
@@ -41,7 +40,7 @@ class Batch:
 
     config: RankConfig
     priority: Priority
-    runs: list[Run]
+    cases: list[SeededCase]
     stop_at_first_red: bool
 
     @property
@@ -50,10 +49,10 @@ class Batch:
         return self.priority < Priority.PLAIN
 
 
-def make_batches(runs: Iterable[Run], stop_at_first_red: bool) -> list[Batch]:
-    alike: defaultdict[tuple[Priority, RankConfig, str, str], list[Run]] = defaultdict(list)
+def make_batches(cases: Iterable[SeededCase], stop_at_first_red: bool) -> list[Batch]:
+    alike: defaultdict[tuple[Priority, RankConfig, str, str], list[SeededCase]] = defaultdict(list)
     config_of = cache(RankConfig.of)
-    for case, seed in runs:
+    for case, seed in cases:
         config = config_of(case.op, case.provider, case.world_size)
         alike[_priority(case), config, case.provider, case.op].append((case, seed))
     batches = []

@@ -84,7 +84,7 @@ class Lane:
             yield batches[number]
 
     def _run_batch(self, batch: Batch) -> Iterator[Result]:
-        for case, seed in batch.runs:
+        for case, seed in batch.cases:
             was_red = self._scratch / f"red.{case.op}.{case.provider}"
             if batch.stop_at_first_red and was_red.exists():
                 return

@@ -38,9 +38,9 @@ def workload_of(job: Job) -> Workload:
     _check_hardware(job, hardware, max((case.world_size for case in plan.cases), default=0))
     obstacles = [(case, case_obstacle(case)) for case in job.share(plan.cases)]
     runnable = (case for case, obstacle in obstacles if not obstacle)
-    runs = ((case, seed) for case in runnable for seed in seeds.get(case.id, job.seeds))
+    seeded = ((case, seed) for case in runnable for seed in seeds.get(case.id, job.seeds))
     skips = [(case, obstacle) for case, obstacle in obstacles if obstacle]
-    return Workload(plan, make_batches(runs, plan.stop_at_first_red), skips)
+    return Workload(plan, make_batches(seeded, plan.stop_at_first_red), skips)
 
 
 def _read_listing(path: Path) -> tuple[list[Case], dict[str, list[int]]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from bench.inputs.allocations import DIRT
-from bench.inputs.layouts import as_integers
+from bench.inputs.placement import as_integers
 from bench.ops import Expected
 
 _RATIOS = {
@@ -76,7 +76,7 @@ def describe(
     index = [i + mismatch.first_row if axis == rows else i for axis, i in enumerate(at)]
     count = f"{int(wrong.sum())} of {wrong.numel()} elements are off {part}".strip()
     worst = f"worst at index {index}: actual {float(got[at]):.9g}, expected {expected.wanted(at)}"
-    patterns = [] if part or not got.ndim else list(_places(wrong))
+    patterns = [] if part or not got.ndim else list(_positions(wrong))
     if unwritten:
         patterns.append("all of them with the bits that unwritten memory has here")
     elif expected.measures_error:
@@ -84,13 +84,13 @@ def describe(
     return "; ".join([f"{name}: {count}", worst, *patterns])
 
 
-def _places(wrong: torch.Tensor) -> Iterator[str]:
+def _positions(wrong: torch.Tensor) -> Iterator[str]:
     table = wrong.reshape(-1, wrong.shape[-1])
     for noun, hit in (("column", table.any(0)), ("row", table.any(1))):
-        places, size = hit.nonzero().flatten(), len(hit)
-        first, last, count = int(places[0]), int(places[-1]), len(places)
+        indices, size = hit.nonzero().flatten(), len(hit)
+        first, last, count = int(indices[0]), int(indices[-1]), len(indices)
         plural = f"{count} {noun}s" if count > 1 else noun
-        gaps = places.diff().unique()
+        gaps = indices.diff().unique()
         if count == size:
             continue
         if last - first + 1 > count:

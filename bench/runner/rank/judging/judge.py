@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from bench.inputs.layouts import same_bits
 from bench.inputs.oracle import Payload, expect
+from bench.inputs.placement import same_bits
 from bench.model.cases import Case, Shape
 from bench.model.departures import Departures
 from bench.model.results import Kind, Violation
@@ -32,11 +32,12 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """What the values of one output came to."""
+class JudgedOutput:
+    """One output whose values have been judged."""
 
     values: torch.Tensor
-    judged: float
+    elements: float
+    """How many of them were held to a finite bound."""
     digest: int
 
 
@@ -54,7 +55,7 @@ class Judge:
         self._names = list(self._op.results)
         self._departures, self._device = departures, device
         self._expectations: dict[tuple[Payload, bool], list[Expected]] = {}
-        self._findings: dict[tuple[Payload, int], Finding] = {}
+        self._judged: dict[tuple[Payload, int], JudgedOutput] = {}
         self._described = set(self._names if brief else ())
         self._digests: list[int] = []
         self.outcome = Outcome("passed")
@@ -125,22 +126,22 @@ class Judge:
                 message = f"{name} has strides {record.strides[index]}, declared {expected.strides}"
                 yield Violation(Kind.WRONG_STRIDES, message, name)
 
-        finding = self._twin(record, index)
-        if finding is None:
+        judged_output = self._twin(record, index)
+        if judged_output is None:
             pieces = pieces_of(encoding.values(got), expected, axis)
             if got.numel():
                 yield from self._check_values(record, index, pieces, earlier)
             bits = digest(pieces) if self._op.same_on_all_ranks else 0
-            finding = Finding(got, expected.judged_share() * math.prod(full), bits)
-            self._findings.setdefault((record.payload, index), finding)
-        self.outcome.judged += finding.judged
-        self._digests.append(finding.digest)
+            judged_output = JudgedOutput(got, expected.judged_share() * math.prod(full), bits)
+            self._judged.setdefault((record.payload, index), judged_output)
+        self.outcome.judged += judged_output.elements
+        self._digests.append(judged_output.digest)
         if index < len(record.kept) and not _identical(record.kept[index].to(got.device), got):
             yield Violation(Kind.RESULT_OVERWRITTEN, f"{name} changed after the call", name)
 
-    def _twin(self, record: Record, index: int) -> Finding | None:
-        """The finding of an earlier call with the same inputs, if it gave the same bits."""
-        twin = self._findings.get((record.payload, index))
+    def _twin(self, record: Record, index: int) -> JudgedOutput | None:
+        """The output of an earlier call with the same inputs, if it has the same bits."""
+        twin = self._judged.get((record.payload, index))
         if twin is None:
             return None
         if _identical(twin.values, record.first_seen[index]):

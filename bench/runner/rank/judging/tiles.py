@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bench.inputs.layouts import as_integers, repeated_to, same_bits
+from bench.inputs.placement import as_integers, repeated_to, same_bits
 from bench.ops import Expected
 
 ELEMENTS_AT_ONCE = 1 << 22
