@@ -7,7 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.inputs.placement import _STRIDES, Placed, as_integers
+from bench.inputs.layouts import STRIDES
+from bench.inputs.placement import Placed, as_integers
 from bench.inputs.values import Draw, fill
 from bench.numerics.formats import FORMATS
 
@@ -44,7 +45,7 @@ def test_an_outlier_visits_every_lane():
 
 
 @given(
-    st.sampled_from(sorted(_STRIDES.keys() - {"far", "broadcast"})),
+    st.sampled_from(sorted(STRIDES.keys() - {"far", "broadcast"})),
     st.lists(st.integers(1, 5), min_size=1, max_size=4).map(tuple),
 )
 def test_a_view_holds_the_values_and_reveals_a_write_in_or_around_it(layout, shape):
