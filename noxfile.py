@@ -72,7 +72,7 @@ def local(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The project's own tests."""
     install(session, "local,tests")
-    session.run("pytest", *session.posargs)
+    session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session

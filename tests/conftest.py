@@ -24,6 +24,15 @@ hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, one worker has the engines and the cluster, and no module is divided."""
+    on_rigs = {item.path for item in items if {"engine", "cluster"} & set(item.fixturenames)}
+    for item in items:
+        group = "rigs" if item.path in on_rigs else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def absent(what):
     """A missing rig is a visible skip, except in CI, which must start them all."""
     (pytest.fail if os.environ.get("BENCH_REQUIRE_RIGS") else pytest.skip)(f"needs {what}")
