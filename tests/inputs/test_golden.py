@@ -1,14 +1,19 @@
 """Stored runs and known failures name cases by id, and a seed must draw the same bits for ever."""
 
 import zlib
+from dataclasses import replace
 
 import pytest
 import torch
 
 from bench import registry
+from bench.inputs.payloads import draw_payload
 from bench.inputs.values import Draw, fill
+from bench.model.cases import DTYPES, Case
 from bench.model.job import Job
 from bench.numerics.formats import FORMATS
+from bench.ops import OPS, Flag
+from bench.planning import suites
 from bench.planning.plan import make_plan
 
 IDS = {
@@ -18,6 +23,7 @@ IDS = {
     "all_reduce": (1043, 1030332860),
     "all_to_all": (1115, 1994153265),
     "block_scaled_matmul": (966, 449471434),
+    "cache_write": (1181, 3380845185),
     "gated_rms_norm": (1503, 3398914319),
     "group_quant": (944, 543418603),
     "matmul_reduce_scatter": (1339, 462764324),
@@ -28,7 +34,7 @@ IDS = {
     "token_quant": (684, 3108453092),
     "topk_softmax": (740, 2411356214),
 }
-"""Of the first release's `full` suite for `torch` on a CPU: how many, and their checksum."""
+"""Of each op's first `full` suite, for `torch` on a CPU: how many, and their checksum."""
 ADDED_SINCE = ("vacant_nan", "x1031-cancel")
 """A word in the id of each probe that came later."""
 INPUTS = {
@@ -53,6 +59,25 @@ INPUTS = {
     "sweep": 3023834936,
     "nonfinite": 3622753467,
 }
+TENSORS = {
+    "add_rms_norm": 2910827979,
+    "all_gather": 1325661819,
+    "all_gather_matmul": 3765877008,
+    "all_reduce": 105334439,
+    "all_to_all": 385046157,
+    "block_scaled_matmul": 3751994122,
+    "cache_write": 632275585,
+    "gated_rms_norm": 2538865321,
+    "group_quant": 1377527719,
+    "matmul_reduce_scatter": 847288135,
+    "paged_attention": 608515985,
+    "reduce_scatter": 1078289375,
+    "rotary_embedding": 133190966,
+    "silu_and_mul": 1321422818,
+    "token_quant": 1049244211,
+    "topk_softmax": 2671455599,
+}
+"""The checksum of each op's first upstream sample, in bfloat16."""
 
 
 def test_no_case_has_been_renamed_or_dropped():
@@ -77,3 +102,33 @@ def test_a_pattern_draws_the_bits_that_it_always_has(pattern):
         raw = values.nan_to_num(7).view(torch.uint8).flatten().tolist()
         checksum = zlib.crc32(bytes(raw), checksum)
     assert checksum == INPUTS[pattern]
+
+
+@pytest.mark.parametrize("op", TENSORS)
+def test_an_op_gets_the_tensors_that_it_always_has(op):
+    ranks, checksum = 2 if OPS[op].distributed else 1, 0
+    sample = OPS[op].fit(OPS[op].upstream()[0], ranks)
+    case = Case(op, "torch", "bfloat16", "eager", ranks, sample)
+    for tensor in draw_payload(case, sample, "0").values():
+        checksum = zlib.crc32(tensor.contiguous().view(-1).view(torch.uint8).numpy(), checksum)
+    assert checksum == TENSORS[op]
+
+
+@pytest.mark.parametrize("name", ["cache_write", "add_rms_norm"])
+def test_a_new_variant_with_a_new_parameter_renames_no_case(name):
+    op = OPS[name]
+
+    class Extended(type(op)):
+        params = op.params | {"cap": Flag(default=False)}
+
+        def variants(self, extent):
+            first = (op.rotation(extent) or op.variants(extent))[:1]
+            capped = [replace(each, params=each.params | {"cap": True}) for each in first]
+            return [*op.variants(extent), *capped]
+
+    before, after = (
+        {(dtype, mode, sample.name) for dtype, mode, _, sample in suites.full(each, DTYPES, [1])}
+        for each in (op, Extended())
+    )
+    assert before < after
+    assert all("-cap" in sample for *_, sample in after - before)
