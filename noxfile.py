@@ -28,7 +28,8 @@ import nox
 ROOT = Path(__file__).parent
 sys.path.insert(0, str(ROOT))
 
-from bench.host.matrix import Target, load_matrix  # noqa: E402
+from bench.host.config.matrix import load_matrix  # noqa: E402
+from bench.host.config.target import Target  # noqa: E402
 from bench.model.errors import UsageError  # noqa: E402
 
 MATRIX = Path(os.environ.get("BENCH_MATRIX", "matrix.yaml"))

@@ -1,4 +1,4 @@
-"""Each vendor as the ranks see it. Its host side is in `bench.host.hardware`."""
+"""Each vendor as the ranks see it. Its host side is in `bench.host.devices`."""
 
 import os
 from pathlib import Path

@@ -1,8 +1,13 @@
+import json
+import sys
+import time
+from contextlib import contextmanager
+
 import pytest
 
 from bench.host.store.decoding import convert
 from bench.host.store.record import RunRecord
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
 from bench.model.results import Result
 
 
@@ -46,3 +51,81 @@ def finished():
 def store():
     """Writes a target's folder."""
     return _store
+
+
+def _wait_until(condition, seconds=120):
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.1)
+    return value
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    return _wait_until
+
+
+class Lab:
+    """A matrix whose plug-in, `mine`, stalls at a late case under STALL, until it is resumed."""
+
+    SELECTION = ("--plugin", "plugin.py", "-k", "mine/float32/eager/tp1")
+
+    def __init__(self, bench):
+        self.bench, self.out = bench, bench.folder / "night"
+        bench.plugin(
+            """
+            import sys
+            RESUMED = any(word.startswith("--only") for word in sys.argv)
+
+            @provider("all_reduce", name="mine")
+            def mine(x, group):
+                if x.shape == (8,) and os.environ.get("STALL") and not RESUMED:
+                    time.sleep(600)
+                return x + bool(os.environ.get("WRONG") and x.shape == (2, 7168))
+            """
+        )
+
+    def matrix(self, **targets):
+        """A target without a base runs with this Python."""
+        for target in targets.values():
+            target |= {} if "base" in target else {"python": sys.executable}
+        defaults = {"platform": "cpu", "timeout": 600}
+        self.bench.write("matrix.yaml", json.dumps({"defaults": defaults, "targets": targets}))
+
+    def words(self, *more, command="nightly"):
+        return (command, *self.SELECTION, "--out", self.out, *more)
+
+    def run(self, *more, command="nightly"):
+        return self.bench(*self.words(*more, command=command), out=self.out)
+
+    @contextmanager
+    def running(self, *more, command="nightly"):
+        with self.bench.start(*self.words(*more, command=command)) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+
+    def resume(self):
+        return self.bench("nightly", "--resume", "--out", self.out, out=self.out)
+
+    def lines(self, target):
+        path = self.out / target / "results.jsonl"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def state(self, target):
+        return json.loads((self.out / target / "environment.json").read_text())["state"]
+
+    def wait_for_stall(self, target):
+        """Returns the results so far."""
+        _wait_until(lambda: self.lines(target))
+        plan = (self.out / target / "plan.txt").read_text().split()
+        before = next(n for n, case in enumerate(plan) if "/8-" in case)
+        _wait_until(lambda: len(self.lines(target)) == before)
+        return self.lines(target)
+
+
+@pytest.fixture
+def lab(bench):
+    return Lab(bench)

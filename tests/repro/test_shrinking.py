@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.host.repro.bisection import narrow
+from bench.host.bundles.bisection import narrow
 from bench.model.cases import Case, Sample
 from bench.model.errors import BenchError
 from bench.repro import tensors

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from bench.host.commands.selftest import Tally
+from bench.host.cli.commands.selftest import Tally
 from bench.model.errors import InfrastructureError
 from bench.model.events import Canary, LeftOut, Planned
 from bench.model.results import Kind, Result

@@ -24,7 +24,7 @@ _WORDS = {
 
 
 @dataclass(frozen=True)
-class Report:
+class SuiteReport:
     tests: list[Result] = field(default_factory=list)
     unreadable: str = ""
     suite_error: str = ""
@@ -37,18 +37,18 @@ def external_result(suite: str, test: str, status: Status, kind: Kind, message: 
     return Result(case_id, "external", suite, "", "", 1, 0, status, kind=kind, message=message)
 
 
-def read_report(name: str, xml: bytes, redact: Callable[[str], str]) -> Report:
+def read_report(name: str, xml: bytes, redact: Callable[[str], str]) -> SuiteReport:
     if not xml:
-        return Report(unreadable="wrote no JUnit XML")
+        return SuiteReport(unreadable="wrote no JUnit XML")
     try:
         root = fromstring(xml)
     except (ParseError, LookupError, ValueError) as error:
-        return Report(unreadable=f"wrote XML that cannot be read ({error})")
+        return SuiteReport(unreadable=f"wrote XML that cannot be read ({error})")
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
     suites = [each for each in root.iter() if each.tag in ("testsuites", "testsuite")]
     if root not in suites:
-        return Report(unreadable=f"wrote XML that is not JUnit (its root is <{root.tag:.40}>)")
+        return SuiteReport(unreadable=f"wrote XML that is not JUnit (its root is <{root.tag:.40}>)")
     tests = list(_tests(name, root, redact))
     errors = [
         _text(child) or child.tag
@@ -59,7 +59,7 @@ def read_report(name: str, xml: bytes, redact: Callable[[str], str]) -> Report:
     counts = (suite.get(key, "") for suite in suites for key in ("failures", "errors"))
     if any(count.strip("0") for count in counts) and not any(test.red for test in tests):
         errors.append("it counts failures that no test has")
-    return Report(
+    return SuiteReport(
         tests,
         suite_error=redact(errors[0]).partition("\n")[0][:300] if errors else "",
         by_pytest=any(suite.get("name") == "pytest" for suite in suites),

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from bench.host.events import events
-from bench.host.external.dialects import Report, external_result, read_report
-from bench.host.places import Place
-from bench.host.request import Request
+from bench.host.backends.event_stream import events
+from bench.host.backends.protocol import Interpreter
+from bench.host.config.request import Request
+from bench.host.external.dialects import SuiteReport, external_result, read_report
 from bench.host.store.folders import write_atomically
 from bench.model.events import SuiteEnded, SuiteOutput
 from bench.model.results import Kind, Result
@@ -27,20 +27,22 @@ _STOPS_AT_A_FAILURE = re.compile(
 _NOT_INSTALLED = re.compile(r"\S+: No module named \S+")
 
 
-def run_suite(place: Place, request: Request, name: str, scratch: Path, out: Path) -> list[Result]:
+def run_suite(
+    python: Interpreter, request: Request, name: str, scratch: Path, out: Path
+) -> list[Result]:
     assert request.target
     suite, log = request.target.external[name], out / "external" / f"{name}.log"
     with tarfile.open(scratch / f"{name}.tar", "w", dereference=True) as tar:
         for path in suite.files:
             tar.add(path, path.name)
-    order = {"files": place.bring(scratch / f"{name}.tar"), "timeout": suite.timeout}
+    order = {"files": python.copy_in(scratch / f"{name}.tar"), "timeout": suite.timeout}
     order_file = scratch / f"{name}.json"  # Not an argument, since a command may hold a secret.
     order_file.write_text(json.dumps(order | {"command": suite.command}))
     log.parent.mkdir(exist_ok=True)
     output, next_save, ending = "", 0.0, None
     try:
         with closing(
-            events(place, ["-m", "bench.runner.external", place.bring(order_file)])
+            events(python, ["-m", "bench.runner.external", python.copy_in(order_file)])
         ) as said:
             for event in said:
                 if isinstance(event, SuiteEnded):
@@ -63,7 +65,7 @@ def run_suite(place: Place, request: Request, name: str, scratch: Path, out: Pat
 
 
 def _trouble(
-    ending: SuiteEnded, report: Report, output: str, command: Sequence[str]
+    ending: SuiteEnded, report: SuiteReport, output: str, command: Sequence[str]
 ) -> tuple[Kind, str] | None:
     """What went wrong with the suite as a whole, and which none of its tests accounts for."""
     code, red = ending.code, any(test.red for test in report.tests)

@@ -17,7 +17,7 @@ _NO_ANSWER = {
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownFailure:
     case: str
     kinds: list[str]
     reason: str
@@ -74,7 +74,11 @@ class KnownFailures:
     """The entries, as they stand on one day and one stack."""
 
     def __init__(
-        self, entries: Sequence[Known], today: str, packages: Mapping[str, str] = {}, arch: str = ""
+        self,
+        entries: Sequence[KnownFailure],
+        today: str,
+        packages: Mapping[str, str] = {},
+        arch: str = "",
     ) -> None:
         self._entries = [
             entry
@@ -87,7 +91,7 @@ class KnownFailures:
         for number, entry in enumerate(self._entries):
             self._by_op[entry.case.partition("/")[0]].append(number)
 
-    def _lapse(self, entry: Known, today: str) -> str:
+    def _lapse(self, entry: KnownFailure, today: str) -> str:
         """Why the entry excuses nothing here, if so."""
         if entry.expires and entry.expires < today:
             return f"expired on {entry.expires}"
@@ -131,7 +135,7 @@ class KnownFailures:
         )
         return list(dict.fromkeys(remarks))
 
-    def _conditions_hold(self, entry: Known) -> bool:
+    def _conditions_hold(self, entry: KnownFailure) -> bool:
         """The first package is the one at fault. Without the others, its fault cannot show."""
         others = list(entry.versions.items())[1:]
         return all(_fits(self._packages.get(name), wanted) for name, wanted in others)
@@ -145,7 +149,9 @@ class KnownFailures:
         described = any(entry.describes(violation, result) for violation in result.violations)
         return "lapsed" if described and self._lapses[number] else "differs"
 
-    def _remarks(self, entry: Known, lapse: str, seen: Counter[str], whole: bool) -> Iterator[str]:
+    def _remarks(
+        self, entry: KnownFailure, lapse: str, seen: Counter[str], whole: bool
+    ) -> Iterator[str]:
         total, passed = seen.total(), seen["passed"]
         if seen["lapsed"]:
             yield f"{lapse}, so it leaves {seen['lapsed']} of {total} red"

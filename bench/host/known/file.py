@@ -13,8 +13,16 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 import bench
-from bench.host.documents import Document, Misplaced, Section, Words, listed, matching, one_of
-from bench.host.known.entries import NEVER_EXPECTED, Known
+from bench.host.config.documents import (
+    Document,
+    Misplaced,
+    Section,
+    Words,
+    listed,
+    matching,
+    one_of,
+)
+from bench.host.known.entries import NEVER_EXPECTED, KnownFailure
 from bench.host.known.traits import When, condition, wildcard
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES
 from bench.model.errors import unknown
@@ -103,9 +111,9 @@ class Entry(Section):
                 raise Misplaced(key, f"`{key}` has no value; give it one, or remove the key")
         return data
 
-    def known(self, case: str, file: str, shipped: bool) -> Known:
+    def known(self, case: str, file: str, shipped: bool) -> KnownFailure:
         same = {"message", "expires", "arch", "max_error", "max_wrong"}
-        return Known(
+        return KnownFailure(
             **self.model_dump(include={*same, "nonfinite", "predicted"}),
             case=case,
             kinds=self.kind,
@@ -129,7 +137,7 @@ def _entries(path: Path, target: str) -> Iterator[Entry]:
             yield entry
 
 
-def load_known(paths: Iterable[Path], target: str) -> list[Known]:
+def load_known(paths: Iterable[Path], target: str) -> list[KnownFailure]:
     """The entries that apply to this target."""
     return [
         entry.known(case, str(path.resolve()), shipped=False)
@@ -140,7 +148,7 @@ def load_known(paths: Iterable[Path], target: str) -> list[Known]:
 
 
 @cache
-def load_shipped(target: str) -> list[Known]:
+def load_shipped(target: str) -> list[KnownFailure]:
     return [
         entry.known(case, path.name, shipped=True)
         for path in sorted(SHIPPED.glob("*.yaml"))

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from bench.host import verdict
-from bench.host.coverage import by_case, comparable, last_known, losses, replanned
 from bench.host.reports.slowdowns import FLOOR, ceiling_ratio, slowdowns
-from bench.host.reports.text import by_cause, headline, wording
 from bench.host.store.origin import all_facts, differences, machine_facts
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict import outcome
+from bench.host.verdict.causes import by_cause, headline, wording
+from bench.host.verdict.coverage import by_case, comparable, last_known, losses, replanned
 from bench.model.results import Result
 
 GROSSER = 10
@@ -157,7 +157,7 @@ def _lost(before: Mapping[str, Result], old: TargetRun, new: TargetRun) -> list[
     lost: defaultdict[str, list[str]] = defaultdict(list)
     for then, reason in losses(before, new):
         lost[reason].append(then.id)
-    if not lost and (problems := verdict.problems(new)) and not verdict.problems(old):
+    if not lost and (problems := outcome.problems(new)) and not outcome.problems(old):
         lost[problems[0].partition("\n")[0]] = []
     return [Change(new.target, text, cases, regression=True) for text, cases in lost.items()]
 

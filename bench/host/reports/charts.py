@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench.host.reports.text import headline
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict.causes import headline
 from bench.model.results import Result
 
 MOST_DOTS = 60

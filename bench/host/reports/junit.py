@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from bench.host import verdict
-from bench.host.reports.text import headline, printable
+from bench.host.reports.text import printable
 from bench.host.store.folders import write_atomically
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict import outcome
+from bench.host.verdict.causes import headline
 from bench.model.cases import DTYPES
 from bench.model.results import Result
 
@@ -15,7 +16,7 @@ _OUTCOMES = {"failed": Failure, "error": Error, "skipped": Skipped, "xfailed": S
 
 
 def write_junit(run: TargetRun) -> None:
-    problems = verdict.problems(run)
+    problems = outcome.problems(run)
     for earlier in run.folder.glob("junit-*.xml"):  # Of the night before it was resumed.
         if earlier.stem.removeprefix("junit-") in {*DTYPES, "none"} - {*run.dtypes}:
             earlier.unlink()
@@ -37,11 +38,12 @@ def _case(run: TargetRun, result: Result) -> TestCase:
     case = TestCase(name, f"{run.target}.{result.op}", round(result.seconds, 3))
     if result.status != "passed":
         kind = "xfail" if result.status == "xfailed" else result.kind
-        remark = f"known failure ({result.known}): " if result.known else "flaky: " * result.flaky
-        outcome = _OUTCOMES[result.status](printable(remark + headline(result)), kind)
+        remark = "flaky: " if result.flaky else ""
+        remark = f"known failure ({result.known}): " if result.known else remark
+        element = _OUTCOMES[result.status](printable(remark + headline(result)), kind)
         if result.status != "skipped":
-            outcome.text = printable(result.message)
-        case.append(outcome)
+            element.text = printable(result.message)
+        case.append(element)
     if result.shared_device:
         case.system_out = "The ranks shared a device."
     return case

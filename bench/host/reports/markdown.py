@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.host import verdict
-from bench.host.reports.changes import Changes
+from bench.host.reports.changes import Change, Changes
 from bench.host.reports.grid import grid_text
-from bench.host.reports.text import by_cause, counted, headline, printable
+from bench.host.reports.text import counted, printable
 from bench.host.store.folders import write_atomically
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict import outcome
+from bench.host.verdict.causes import by_cause, headline
 from bench.model.results import Result
 
 MOST_LINES = 10
@@ -24,7 +25,7 @@ def literal(text: str) -> str:
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:
-    more = [f"and {len(lines) - MOST_LINES} more"] * (len(lines) > MOST_LINES)
+    more = [f"and {len(lines) - MOST_LINES} more"] if len(lines) > MOST_LINES else []
     items = [f"- {line}" for line in [*lines[:MOST_LINES], *more]]
     return ["", f"### {title}", "", *items] if lines else []
 
@@ -33,20 +34,23 @@ def write_summary(folder: Path, runs: Sequence[TargetRun], changes: Changes | No
     heading, *rows = grid_text(runs)
     for row in rows:
         row[:2] = [literal(text).replace("|", "\\|") for text in row[:2]]
-    lines = [f"## accel-bench: {max(verdict.exit_code(run) for run in runs).name.lower()}", ""]
+    lines = [f"## accel-bench: {max(outcome.exit_code(run) for run in runs).name.lower()}", ""]
     lines += [f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows)]
     causes = by_cause(result for run in runs for result in run.everything if result.red)
-    problems = [literal(f"{run.target}: {text}") for run in runs for text in verdict.problems(run)]
+    problems = [literal(f"{run.target}: {text}") for run in runs for text in outcome.problems(run)]
     problems += [_cause(group) for group in causes if group[0].infrastructure]
     lines += _section("Infrastructure", problems)
     for title, entries in changes.sections().items() if changes else ():
-        sizes = [f"{counted(len(entry.cases), 'case')}: " * bool(entry.cases) for entry in entries]
-        texts = [literal(f"{entry.target}: {entry.text}") for entry in entries]
-        lines += _section(f"Changed: {title}", list(map(str.__add__, sizes, texts)))
+        lines += _section(f"Changed: {title}", list(map(_change, entries)))
     lines += _section("Failures", [_cause(g) for g in causes if not g[0].infrastructure])
-    notes = [literal(f"{run.target}: {note}") for run in runs for note in verdict.notes(run)]
+    notes = [literal(f"{run.target}: {note}") for run in runs for note in outcome.notes(run)]
     lines += _section("Known failures to tend", notes)
     write_atomically(folder / "summary.md", "\n".join(lines) + "\n")
+
+
+def _change(change: Change) -> str:
+    text = literal(f"{change.target}: {change.text}")
+    return f"{counted(len(change.cases), 'case')}: {text}" if change.cases else text
 
 
 def _cause(group: Sequence[Result]) -> str:

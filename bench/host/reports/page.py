@@ -8,12 +8,13 @@ from typing import Any
 
 import jinja2
 
-from bench.host import verdict
 from bench.host.reports import charts, grid
 from bench.host.reports.changes import Changes, stack_of
-from bench.host.reports.text import by_cause, counted, headline, printable, rate
+from bench.host.reports.text import counted, printable, rate
 from bench.host.store.folders import write_atomically
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict import outcome
+from bench.host.verdict.causes import by_cause, headline
 from bench.model.results import Result
 
 MOST_CHARACTERS = 300
@@ -68,21 +69,21 @@ def write_page(folder: Path, runs: Sequence[TargetRun], changes: Changes | None 
         "headline": headline,
         "rate": rate,
         "repro": repro,
-        "exit_code": verdict.exit_code,
+        "exit_code": outcome.exit_code,
     }
     columns = grid.columns(runs)
     page = templates.get_template("page.html").render(
         runs=runs,
-        verdict=max(verdict.exit_code(run) for run in runs).name.lower(),
+        verdict=max(outcome.exit_code(run) for run in runs).name.lower(),
         total=len(results),
         columns=columns,
         grid=[(run, grid.cells(run, columns)) for run in runs],
         changes=changes,
-        problems=[(run.target, text) for run in runs for text in verdict.problems(run)],
+        problems=[(run.target, text) for run in runs for text in outcome.problems(run)],
         broken=[group for group in causes if group[0].infrastructure],
         failures=[group for group in causes if group[0].red and not group[0].infrastructure],
         known=[group for group in causes if not group[0].red],
-        notes=[(run.target, note) for run in runs for note in verdict.notes(run)],
+        notes=[(run.target, note) for run in runs for note in outcome.notes(run)],
         skips=charts.skips(results),
         left_out=charts.left_out(runs),
         errors=charts.worst_errors(results),

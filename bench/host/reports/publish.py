@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from bench.host.coverage import hold_to, night_before
 from bench.host.reports.changes import compare, paired
+from bench.host.reports.terminal import Terminal, print_error
+from bench.host.reports.terminal_summary import print_summary
 from bench.host.store.folders import target_folders
-from bench.host.store.run import TargetRun, load_or_absent
-from bench.host.terminal import Terminal, print_error
-from bench.host.verdict import exit_code
+from bench.host.store.target_run import TargetRun, load_or_absent
+from bench.host.verdict.coverage import hold_to, night_before
+from bench.host.verdict.outcome import exit_code
 from bench.model.errors import Exit
 
 
@@ -39,7 +40,7 @@ def publish(
             writers += [run.save_lost, run.save]
         elif not run.lost and (baseline or run.record.baseline is None):
             hold_to(before, run)
-    terminal.summary(runs)
+    print_summary(runs, terminal)
     changes = compare(list(earlier.values()), shown, as_asked=True) if earlier else None
     writers += [partial(write_junit, run) for run in runs if run.folder.exists()]
     writers += [partial(write, folder, shown, changes) for write in (write_summary, write_page)]
@@ -55,7 +56,5 @@ def publish(
 
 
 def _nights_before(folder: Path, runs: Sequence[TargetRun]) -> dict[str, TargetRun]:
-    if folder.absolute().parent.name != "nightly":
-        return {}
-    found = {run.target: night_before(folder.absolute(), run) for run in runs}
+    found = {run.target: night_before(folder, run) for run in runs}
     return {name: night for name, night in found.items() if night}

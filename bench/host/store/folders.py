@@ -10,9 +10,20 @@ from pathlib import Path
 
 from bench.model.errors import UsageError
 
+_NIGHTS = Path("runs/nightly")
+
 
 def runs_folder(nightly: bool) -> Path:
-    return Path("runs/nightly" if nightly else "runs")
+    return _NIGHTS if nightly else _NIGHTS.parent
+
+
+def earlier_nights(folder: Path) -> list[Path]:
+    """The newest first. A run that is not kept among the nights has none."""
+    parent = folder.absolute().parent
+    nights = (
+        [night.resolve() for night in dated_runs(parent)] if parent.name == _NIGHTS.name else []
+    )
+    return nights[nights.index(folder.resolve()) + 1 :] if folder.resolve() in nights else []
 
 
 def target_folders(folder: Path) -> list[Path]:

@@ -8,11 +8,10 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from bench.host.known.entries import Known
+from bench.host.known.entries import KnownFailure
 from bench.host.store.origin import all_facts, mixture
 from bench.host.store.record import Machine, Shard, State
-from bench.host.store.run import TargetRun, load_runs
-from bench.host.verdict import gaps
+from bench.host.store.target_run import TargetRun, load_runs
 from bench.model.errors import UsageError
 
 _COPIED = shutil.ignore_patterns(".*", "junit-*.xml", "report.html", "summary.md")
@@ -43,7 +42,7 @@ def join(parts: Sequence[TargetRun]) -> TargetRun:
     lead = next((part for part in parts if part.results), parts[0])
     count, shards = _shard(lead).count, {_number(part): part for part in parts}
     problems = [f"shard {n}/{count} never reported" for n in range(1, count + 1) if n not in shards]
-    problems += [f"shard {n}/{count}: {text}" for n, part in shards.items() for text in gaps(part)]
+    problems += [f"shard {n}/{count}: {text}" for n, part in shards.items() for text in part.gaps()]
     if len({_shard(part).plan for part in parts if part.planned}) > 1:
         problems.append("the shards were cut from different plans, so cases may be missing")
     canaries = [part.record.canary for part in parts if any(r.ran for r in part.results)]
@@ -72,7 +71,7 @@ def join(parts: Sequence[TargetRun]) -> TargetRun:
     )
 
 
-def _distinct(entries: Iterable[Known]) -> list[Known]:
+def _distinct(entries: Iterable[KnownFailure]) -> list[KnownFailure]:
     return list({repr(replace(entry, file="")): entry for entry in entries}.values())
 
 

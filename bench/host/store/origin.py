@@ -4,9 +4,10 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-import bench
 from bench.host.store.record import RunRecord
+from bench.system import harness
 
 _SOURCE_SUFFIXES = {
     *(".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".hip", ".h", ".hpp", ".cuh", ".inl", ".s"),
@@ -20,6 +21,8 @@ _FREE_SETTINGS = {
 """These are compared by their effect, or decide only where and whether a case can finish."""
 MOST_NAMED = 5
 
+T = TypeVar("T")
+
 
 def _digest(root: Path, files: Iterable[Path]) -> str:
     digest = hashlib.sha256()
@@ -28,9 +31,9 @@ def _digest(root: Path, files: Iterable[Path]) -> str:
     return digest.hexdigest()[:12]
 
 
-def _source_files(root: Path, skipped: set[str]) -> Iterator[Path]:
+def _source_files(root: Path) -> Iterator[Path]:
     for folder, below, names in os.walk(root):
-        below[:] = [name for name in below if name not in skipped and not name.startswith(".")]
+        below[:] = [name for name in below if name not in _NOT_SOURCES and not name.startswith(".")]
         if "environment.json" in names:  # A run that is kept in a working copy.
             below.clear()
             continue
@@ -39,15 +42,14 @@ def _source_files(root: Path, skipped: set[str]) -> Iterator[Path]:
 
 
 def harness_digest() -> str:
-    package = Path(bench.__file__).parent
-    return _digest(package, _source_files(package, {"host", "__pycache__"}))
+    return _digest(harness.PACKAGE, harness.files().values())
 
 
 def source_digests(plugins: Sequence[str], mounts: Sequence[Path] = ()) -> dict[str, str]:
     """By name, since two machines may keep the same files in different folders."""
     digests = [(f"plug-in {path.name}", _digest(path, [path])) for path in map(Path, plugins)]
     digests += [
-        (f"working copy {path.name}", _digest(path, _source_files(path, _NOT_SOURCES)))
+        (f"working copy {path.name}", _digest(path, _source_files(path)))
         for path in map(Path.resolve, mounts)
     ]
     by_name: dict[str, str] = {}
@@ -102,19 +104,22 @@ def stack_settings(record: RunRecord) -> dict[str, str]:
     return {k: v for k, v in record.variables.items() if not k.endswith("_VISIBLE_DEVICES")}
 
 
+def changed_facts(
+    old: Mapping[str, T], new: Mapping[str, T]
+) -> list[tuple[str, T | None, T | None]]:
+    """The name of each fact that differs, with its old and its new value."""
+    facts = ((name, old.get(name), new.get(name)) for name in {**old, **new})
+    return [(name, before, after) for name, before, after in facts if before != after]
+
+
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
-    found = []
-    for name in {**old, **new}:
-        before, after = old.get(name), new.get(name)
-        if before == after:
-            continue
-        if name.startswith("secret "):
-            found.append(
-                f"{name}: {'changed' if before and after else 'set' if after else 'unset'}"
-            )
-        else:
-            found.append(f"{name}: {_shown(before)} -> {_shown(after)}")
-    return found
+    return [_described(*change) for change in changed_facts(old, new)]
+
+
+def _described(name: str, before: object, after: object) -> str:
+    if name.startswith("secret "):
+        return f"{name}: {'changed' if before and after else 'set' if after else 'unset'}"
+    return f"{name}: {_shown(before)} -> {_shown(after)}"
 
 
 def _shown(value: object) -> str:

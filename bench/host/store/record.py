@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from bench.host.known.entries import Known
+from bench.host.known.entries import KnownFailure
 from bench.model.cases import DTYPES
 from bench.model.events import Canary, LeftOut
 from bench.model.job import Job
@@ -108,7 +108,7 @@ class RunRecord(Software):
     timeout: float | None = None
     shard: Shard | None = None
     external: list[str] = field(default_factory=list)
-    known_failures: list[Known] = field(default_factory=list)
+    known_failures: list[KnownFailure] = field(default_factory=list)
     settings: dict[str, Any] | None = None
     """The target's keys in the matrix. Its `env` holds the variables that are not secret."""
     secrets: dict[str, str] = field(default_factory=dict)

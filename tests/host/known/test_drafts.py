@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import registry
-from bench.host.known.applying import try_files
-from bench.host.known.draft import draft
+from bench.host.reports.known_draft import draft
+from bench.host.verdict.known_failures import try_files
 from bench.model.job import Job
 from bench.model.results import Result, Violation
 from bench.planning.plan import preview

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.host.known.entries import Known, KnownFailures
+from bench.host.known.entries import KnownFailure, KnownFailures
 from bench.host.known.file import load_known
 from bench.host.known.traits import wildcard
 from bench.model.errors import UsageError
@@ -157,7 +157,7 @@ def test_an_entry_holds_for_its_versions_and_a_release_that_mends_it_is_reported
 
 
 def test_a_pattern_with_a_parameter_as_format_1_spelled_it_still_matches():
-    entry = Known("a/b/*-alpha0.333333", ["hang"], "why")
+    entry = KnownFailure("a/b/*-alpha0.333333", ["hang"], "why")
     assert entry.selects(f"a/b/float16/eager/tp1/8-normal-alpha{1 / 3}")
 
 
@@ -167,7 +167,7 @@ KINDS = st.sampled_from(["hang", "crash", *sorted(INFRASTRUCTURE_KINDS)])
 @given(KINDS, KINDS, st.dates(), st.dates(), st.sampled_from(["error", "passed", "skipped"]))
 def test_an_entry_excuses_exactly_what_it_describes(expected, kind, expires, today, status):
     result = Result("a/b/c", "a", "b", "float16", "eager", 1, 0, status, kind=kind)
-    entry = Known("a/b/*", [expected], "why", expires=expires.isoformat())
+    entry = KnownFailure("a/b/*", [expected], "why", expires=expires.isoformat())
     KnownFailures([entry], today.isoformat()).apply(result)
     applies = status == "error" and kind == expected in ("hang", "crash") and today <= expires
     assert result.status == ("xfailed" if applies else status)
@@ -196,7 +196,7 @@ def test_a_shipped_finding_passes_only_if_none_of_its_entries_excused_anything()
 
 def test_a_shipped_entry_is_silent_where_its_conditions_do_not_hold():
     case, versions = "op/lib/float16/eager/tp1/8-blank", {"lib": "<2", "torch": "<2.14"}
-    entry = Known(case, ["crash"], "zero rows", versions=versions, shipped=True)
+    entry = KnownFailure(case, ["crash"], "zero rows", versions=versions, shipped=True)
     passed = [Result(case, "op", "lib", "float16", "eager", 1, 0, "passed")]
     for torch, remarks in (("2.13", 1), ("2.14", 0)):
         known = KnownFailures([entry], "2027-01-01", {"lib": "2", "torch": torch})

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.host.reports.changes import compare
-from bench.host.store.run import TargetRun
+from bench.host.store.target_run import TargetRun
 from bench.model.results import Violation
 
 HERE = Path("card")

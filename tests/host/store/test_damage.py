@@ -2,8 +2,8 @@
 
 import pytest
 
-from bench.host.store.run import TargetRun
-from bench.host.verdict import problems
+from bench.host.store.target_run import TargetRun
+from bench.host.verdict.outcome import problems
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.host.store.merge import join
-from bench.host.store.run import load_runs
-from bench.host.verdict import problems
+from bench.host.store.target_run import load_runs
+from bench.host.verdict.outcome import problems
 from bench.model.errors import UsageError
 from bench.model.job import Job
 

@@ -1,0 +1,1 @@
+"""The back end for Docker and Podman, on this host or another."""

@@ -1,0 +1,89 @@
+"""Starts a program beside the devices, and reads its events."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from bench.host.backends.protocol import Interpreter
+from bench.host.store.decoding import decode
+from bench.model.errors import Exit, Exited, InfrastructureError, UsageError
+from bench.model.events import EVENTS, PREFIX, Event, Finished, Problem
+from bench.model.job import Job
+from bench.model.results import Result
+
+MOST_OUTPUT = 4000
+"""Bytes of what the program printed besides its events, counted from the end."""
+
+
+class Discredited(InfrastructureError):
+    """A program did all its work and then failed, as under a checker that found errors."""
+
+
+def job_events(python: Interpreter, job: Job) -> Generator[Event, None, None]:
+    job = replace(job, events=True, plugins=[python.copy_in(Path(path)) for path in job.plugins])
+    if job.only:
+        job = replace(job, only=python.copy_in(Path(job.only)))
+    return events(python, ["-m", "bench.runner", *job.arguments()])
+
+
+def events(python: Interpreter, arguments: Sequence[str]) -> Generator[Event, None, None]:
+    """Raises a `Problem`, and any ending that the events do not account for."""
+    stream, code, ending = _Stream(), 0, "exit code 0"
+    finished, explained_codes = False, {Exit.GREEN}
+    try:
+        with closing(python.run(arguments)) as chunks:
+            for output, errors in chunks:
+                for event in stream.read(output or b"", errors or b""):
+                    if isinstance(event, Problem):
+                        usage = event.exit == Exit.USAGE
+                        raise (UsageError if usage else InfrastructureError)(event.message)
+                    if isinstance(event, Result) and event.red:
+                        explained_codes.add(
+                            Exit.INFRASTRUCTURE if event.infrastructure else Exit.RED
+                        )
+                    finished |= isinstance(event, Finished)
+                    yield event
+    except Exited as error:
+        code, ending = error.code, str(error)
+    said = f"\n{stream.other_output}".rstrip()
+    if not finished:
+        raise InfrastructureError(f"the runner stopped early ({ending}){said}")
+    if stream.unreadable:
+        raise InfrastructureError(f"the runner sent a damaged event ({stream.unreadable}){said}")
+    if code not in explained_codes:
+        raise Discredited(f"the runner finished, and then failed ({ending}){said}")
+
+
+class _Stream:
+    """Sorts a program's output into events and the rest."""
+
+    def __init__(self) -> None:
+        self._pending, self._other = bytearray(), b""
+        self.unreadable = ""
+        """What was wrong with the first damaged event."""
+
+    @property
+    def other_output(self) -> str:
+        return (self._other + self._pending)[-MOST_OUTPUT:].decode(errors="replace")
+
+    def read(self, output: bytes, errors: bytes) -> Generator[Event, None, None]:
+        self._keep(errors)
+        self._pending += output
+        if b"\n" not in output:
+            return
+        *lines, self._pending = self._pending.split(b"\n")
+        for line in map(bytes, lines):
+            # A wrapper's own words, or a line that was cut short, may stand before an event.
+            before, prefix, rest = line.rpartition(PREFIX)
+            if not prefix:
+                self._keep(line + b"\n")
+                continue
+            self._keep(before)
+            try:
+                yield decode(EVENTS[rest.partition(b'"')[0].decode()], prefix + rest)
+            except (KeyError, ValueError) as error:
+                self.unreadable = self.unreadable or str(error)
+
+    def _keep(self, text: bytes) -> None:
+        self._other = (self._other + text)[-MOST_OUTPUT:]

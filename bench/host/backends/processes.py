@@ -1,0 +1,99 @@
+"""Processes on this host: a command whose output is read, and a fork that works alone."""
+
+import multiprocessing
+import os
+import selectors
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
+
+from bench.model.errors import Exited, InfrastructureError
+
+Chunks = Generator[tuple[bytes | None, bytes | None], None, None]
+"""Pieces of standard output and of standard error, as they come."""
+
+
+def output_of(command: Sequence[str], env: Mapping[str, str]) -> Chunks:
+    """Closing the generator ends the command and all that it started."""
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise InfrastructureError(f"cannot start {command[0]}: {error.strerror}") from error
+    with process:
+        try:
+            yield from _output(process)
+        finally:
+            _stop(process)
+    if process.returncode:
+        raise Exited(process.returncode)
+
+
+def _output(process: subprocess.Popen[bytes]) -> Chunks:
+    with selectors.DefaultSelector() as pipes:
+        for pipe in filter(None, (process.stdout, process.stderr)):
+            pipes.register(pipe, selectors.EVENT_READ)
+        while pipes.get_map():
+            ready = pipes.select(1)
+            if not ready and process.poll() is not None:
+                return
+            for key, _ in ready:
+                if chunk := os.read(key.fd, 1 << 16):
+                    yield (chunk, None) if key.fileobj is process.stdout else (None, chunk)
+                else:
+                    pipes.unregister(key.fileobj)
+    process.wait()
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(timeout=45)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+class ChildProcess:
+    """A function in a fork of this process."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        fork = multiprocessing.get_context("fork")
+        self._process = fork.Process(target=_while_parent_lives, args=[function])
+        self._process.start()
+
+    def ending(self) -> str | None:
+        code = self._process.exitcode
+        if code is None:
+            return None
+        if code < 0:
+            return f"its process was killed by {signal.Signals(-code).name}"
+        return f"its process exited with code {code}" if code else ""
+
+    def stop(self) -> str:
+        self._process.terminate()
+        return "it was stopped"
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+def _while_parent_lives(function: Callable[[], None]) -> None:
+    """Without its parent nobody would keep the deadline, so the child is interrupted."""
+    parent, main = multiprocessing.parent_process(), threading.get_ident()
+    assert parent
+
+    def watch() -> None:
+        parent.join()
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+    function()

@@ -1,0 +1,70 @@
+"""Runs a target under srun, in the site's own container."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.host.backends.processes import Chunks, output_of
+from bench.host.backends.protocol import Backend, Interpreter, Say
+from bench.host.config.target import Slurm, Target
+from bench.model.errors import UsageError
+from bench.system import harness
+from bench.system.scratch import scratch_folder
+
+_PREPEND_PATHS = 'export PYTHONPATH="$0${PYTHONPATH:+:$PYTHONPATH}"'
+_ONE_ROCM_MASK = '[ -z "$ROCR_VISIBLE_DEVICES" ] || unset HIP_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES'
+"""Slurm sets each mask to the same numbers, but HIP would apply its own to what ROCR left."""
+_NOT_FOR_STEPS = {
+    *("PYTHONPATH", "PYTHONHOME"),  # They describe this host's Python.
+    *("SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE", "SRUN_OUTPUT", "SRUN_ERROR"),
+}
+
+
+@dataclass
+class SrunBackend(Backend):
+    target: Target
+    slurm: Slurm
+    mounts: Sequence[Path] = ()
+
+    @contextmanager
+    def open(
+        self, say: Say, shared: Path = Path(), with_devices: bool = True
+    ) -> Iterator[Interpreter]:
+        if self.mounts:
+            raise UsageError("--mount needs a target that runs on this host")
+        with scratch_folder(shared, ".harness-") as folder:
+            for name, source in harness.files().items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / name)
+            yield SrunInterpreter(self.target, self.slurm, folder)
+
+
+@dataclass
+class SrunInterpreter(Interpreter):
+    target: Target
+    slurm: Slurm
+    folder: Path
+    """Shared with the nodes. It holds the harness and every file that was copied in."""
+
+    def copy_in(self, path: Path) -> str:
+        return str(shutil.copy(path, tempfile.mkdtemp(dir=self.folder)))
+
+    def run(self, arguments: Sequence[str]) -> Chunks:
+        target, slurm = self.target, self.slurm
+        allocation = [] if "SLURM_JOB_ID" in os.environ else slurm.flags
+        srun = ["srun", "--ntasks=1", *allocation, "--export=ALL"]
+        srun += [word.replace("{harness}", str(self.folder)) for word in slurm.srun_args]
+        # Sites mount the home folder, whose ~/.local would shadow the image's torch.
+        env = {"PYTHONNOUSERSITE": "1"} | target.env
+        paths = os.pathsep.join(filter(None, [str(self.folder), env.pop("PYTHONPATH", "")]))
+        script = [_PREPEND_PATHS, *([_ONE_ROCM_MASK] if target.platform == "rocm" else [])]
+        # An image's own variables outrank inherited ones. Secrets stay off the command line.
+        shown = [f"{name}={value}" for name, value in env.items() if name not in target.secret_env]
+        inside = ["sh", "-c", "; ".join([*script, 'exec env "$@"']), paths, *shown]
+        inherited = {k: v for k, v in os.environ.items() if k not in _NOT_FOR_STEPS}
+        python = str(target.python or "python3")
+        return output_of([*srun, *inside, python, "-P", *arguments], inherited | env)

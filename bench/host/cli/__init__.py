@@ -1,0 +1,20 @@
+"""The `bench` command."""
+
+import sys
+
+from bench.host.cli.app import app
+from bench.model.errors import BenchError, Exit
+from bench.system.signals import interrupt_once
+
+
+def main() -> None:
+    interrupt_once()
+    try:
+        app(prog_name="bench")
+    except (BenchError, OSError) as error:
+        from bench.host.reports.terminal import print_error
+
+        print_error(str(error))
+        sys.exit(error.exit_code if isinstance(error, BenchError) else Exit.INFRASTRUCTURE)
+    except KeyboardInterrupt:
+        sys.exit(Exit.INTERRUPTED)

@@ -1,0 +1,76 @@
+"""`bench repro`: confirm, shrink, write the bundle, build its image."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from bench.host.backends.engine.client import engine
+from bench.host.backends.engine.images import build, content_tag
+from bench.host.bundles.failure import Failure, failures
+from bench.host.bundles.files import bundle_files, write_bundle
+from bench.host.cli.options import BundleOptions
+from bench.host.reports.terminal import Terminal, print_error
+from bench.model.errors import BenchError, Exit, UsageError
+from bench.system.privacy import credentials_in
+
+
+def repro(run: Path, case: str | None, out: Path, options: BundleOptions) -> Exit:
+    found = failures(run, case, options.target, options.env or [])
+    terminal, code = Terminal(), Exit.GREEN
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UsageError(f"{out} is not an empty folder; a bundle never overwrites anything")
+    if options.save and not (options.image and all(failure.image for failure in found)):
+        raise UsageError("--save needs an image, and a run without a container has none")
+    if not found:
+        raise UsageError("the run has no failure to reproduce")
+    for number, failure in enumerate(found, 1):
+        result = failure.result
+        name = re.sub(r"[^\w.-]", "_", f"{number}-{result.target}-{result.op}-{result.provider}")
+        folder = out / name if case is None else out
+        terminal.print(f"{result.target}: {result.id}", "bold")
+        try:
+            made = _bundle(failure, folder, options, terminal)
+            code = max(code, Exit.GREEN if made else Exit.RED)
+        except BenchError as error:
+            print_error(failure.redact(str(error)))
+            code = max(code, error.exit_code)
+    return code
+
+
+def _bundle(failure: Failure, folder: Path, options: BundleOptions, terminal: Terminal) -> bool:
+    say = partial(terminal.say, failure.result.target)
+    with failure.backend(options.python).open(say) as python:
+        findings = failure.investigate(python, options.tries, options.budget)
+    seen, shrunk = findings.confirmed, findings.shrunk
+    terminal.print(f"  fails in {seen.failed} of {seen.tried} tries")
+    if not shrunk:
+        terminal.print(f"  no bundle: the last try was {seen.otherwise.splitlines()[0]}", "red")
+        terminal.print("  try more --tries, or --env for a variable that the failure needs")
+        return False
+    before, after = shrunk.elements
+    cut_short = ", when the budget ran out" if shrunk.out_of_time else ""
+    terminal.print(f"  shrunk from {before} to {after} elements in {shrunk.seconds} s{cut_short}")
+    for line in (shrunk.id, *shrunk.needs):
+        terminal.print(f"  {line}")
+
+    stack = failure.image.stack if options.image and failure.image else None
+    if stack and credentials_in(findings.files["requirements.txt"].decode()):
+        terminal.print("  no image: the run's own holds a credential in a package's URL", "yellow")
+        stack = None
+    tag = (
+        content_tag("accel-bench-repro", stack, bundle_files(failure, findings, ""))
+        if stack
+        else None
+    )
+    files = bundle_files(failure, findings, tag)
+    write_bundle(folder, files)
+    terminal.print(f"  bundle: {folder}")
+    if stack and tag:
+        with engine(failure.target.engine) as client:
+            build(client, tag, files, stack, say)
+            terminal.print(f"  image: {tag}")
+            if options.save:
+                with (folder / "image.tar").open("wb") as tarball:
+                    tarball.writelines(client.api.get_image(tag))
+                terminal.print(f"  saved: {folder / 'image.tar'}")
+    return True

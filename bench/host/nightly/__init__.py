@@ -1,1 +1,0 @@
-"""Many targets at once: here, on other engines and on Slurm."""

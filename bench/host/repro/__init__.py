@@ -1,1 +1,0 @@
-"""`bench repro` and `bench bisect`: the host side."""

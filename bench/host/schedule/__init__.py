@@ -1,0 +1,1 @@
+"""Runs targets: one after another, or side by side under a deadline."""

@@ -1,0 +1,1 @@
+"""What a target's results add up to."""

@@ -1,0 +1,15 @@
+"""The harness: the part of this package that runs beside the devices."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent.parent
+_HOST_ONLY = ("host", "__main__.py")
+"""Not testing.py: a plug-in may be its own test file, and then a rank imports it."""
+
+
+def files() -> dict[str, Path]:
+    """By their names relative to the folder that goes on PYTHONPATH, such as bench/lazy.py."""
+    sources = {path.relative_to(PACKAGE): path for path in PACKAGE.rglob("*.py")}
+    return {
+        f"bench/{name}": path for name, path in sources.items() if name.parts[0] not in _HOST_ONLY
+    }
