@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bench.host.backends.processes import Chunks, output_of
+from bench.host.backends.command import Chunks, output_of
 from bench.host.backends.protocol import Backend, Check, Interpreter, Say
 from bench.host.devices import VENDORS
 from bench.host.devices.checks import check_devices

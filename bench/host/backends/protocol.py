@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from bench.host.backends.processes import ChildProcess, Chunks
+from bench.host.backends.command import Chunks
 from bench.host.config.request import Request
 from bench.host.devices import Device
 from bench.host.store.record import ImageRecord
@@ -79,7 +79,9 @@ class Backend(ABC):
 
     def submit(self, work: Work, request: Request, folder: Path, say: Say) -> Submission:
         """Start `work` on the machine from which `open` reaches the devices."""
-        return ChildProcess(lambda: work(request, folder))
+        from bench.host.backends.fork import ForkSubmission  # A plain run starts without it.
+
+        return ForkSubmission(lambda: work(request, folder))
 
     @abstractmethod
     def open(

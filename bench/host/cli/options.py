@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, dataclass_transform
 
 from typer import Argument, Option
 
@@ -28,15 +28,18 @@ Baseline = Annotated[
 ]
 
 
+@dataclass_transform()
 class OptionGroup:
-    """A dataclass whose fields are options. A command that takes it gets them all."""
+    """Each subclass is a dataclass of options. A command that takes it gets them all."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(repr=False, eq=False)(cls)
 
     def given(self) -> dict[str, Any]:
         """By name, the options that the command line gave."""
         return {name: value for name, value in vars(self).items() if value not in (None, [], "")}
 
 
-@dataclass(frozen=True)
 class MatrixOptions(OptionGroup):
     """Fields of `Overrides`: where targets come from, and how their images are built."""
 
@@ -50,7 +53,6 @@ class MatrixOptions(OptionGroup):
     ] = None
 
 
-@dataclass(frozen=True)
 class TargetOptions(MatrixOptions):
     """For a command that also runs without a container."""
 
@@ -62,7 +64,6 @@ class TargetOptions(MatrixOptions):
     ] = None
 
 
-@dataclass(frozen=True)
 class JobOptions(OptionGroup):
     """Fields of `Job`: which cases run, and how."""
 
@@ -103,7 +104,6 @@ class JobOptions(OptionGroup):
     jobs: Jobs = None
 
 
-@dataclass(frozen=True)
 class SelftestOptions(OptionGroup):
     """Fields of `Job`."""
 
@@ -117,7 +117,6 @@ class SelftestOptions(OptionGroup):
     jobs: Jobs = None
 
 
-@dataclass(frozen=True)
 class PlanOptions(OptionGroup):
     """What else `plan` shares with `run` and `nightly`."""
 
@@ -136,7 +135,6 @@ class PlanOptions(OptionGroup):
         )
 
 
-@dataclass(frozen=True)
 class RunOptions(PlanOptions):
     out: Annotated[
         Path | None, Option(help="The run's folder.  [default: runs/<date and time>]")
@@ -158,7 +156,6 @@ class RunOptions(PlanOptions):
     baseline: Baseline = None
 
 
-@dataclass(frozen=True)
 class FailureOptions(OptionGroup):
     """What `repro` and `bisect` share."""
 
@@ -169,7 +166,6 @@ class FailureOptions(OptionGroup):
     ] = None
 
 
-@dataclass(frozen=True)
 class BundleOptions(FailureOptions):
     budget: Annotated[float, Option(min=0, help="Seconds to spend on shrinking.")] = 15
     image: Annotated[bool, Option(help="Build the bundle's image.")] = True

@@ -7,6 +7,7 @@ from pathlib import Path
 import bench
 from bench import registry
 from bench.host.backends import backend_of
+from bench.host.config.credentials import refuse_credentials
 from bench.host.config.request import Request
 from bench.host.reports.terminal import Terminal
 from bench.host.store.folders import hold_folder, new_run_folder, runs_folder
@@ -40,6 +41,7 @@ def prepare(request: Request) -> RunRecord:
         except UsageError as error:
             raise UsageError(f"{request.name}: {error}") from None
     if target:
+        refuse_credentials(target)
         for path in [path for name in request.external for path in target.external[name].files]:
             if not path.exists():
                 raise UsageError(f"{request.name}: {path}, of an external suite, does not exist")

@@ -182,7 +182,7 @@ def test_a_pattern_without_wildcards_matches_only_itself(pattern, text):
 def test_a_shipped_finding_passes_only_if_none_of_its_entries_excused_anything():
     def remarks(*statuses):
         ids = [f"op/lib/float16/eager/tp1/8-{values}" for values in ("blank", "constant")]
-        entries = [Known(case, ["crash"], "zero rows", shipped=True) for case in ids]
+        entries = [KnownFailure(case, ["crash"], "zero rows", shipped=True) for case in ids]
         results = [
             Result(case, "op", "lib", "float16", "eager", 1, 0, status)
             for case, status in zip(ids, statuses, strict=True)

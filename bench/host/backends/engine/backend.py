@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bench.host.backends.command import Chunks
 from bench.host.backends.engine.client import Engine, EngineKind, engine
 from bench.host.backends.engine.container import Container
 from bench.host.backends.engine.images import ensure_image, find, image_tag, stack_files
 from bench.host.backends.engine.leftovers import OWNER_LABEL, owner, remove_leftovers
 from bench.host.backends.engine.requirements import check_engine
-from bench.host.backends.processes import Chunks
 from bench.host.backends.protocol import Backend, Check, Containers, Interpreter, Say
 from bench.host.config.request import Request
 from bench.host.config.target import Target

@@ -13,11 +13,11 @@ from typing import Any, Literal, NamedTuple
 
 from docker.types import DeviceRequest, Mount
 
+from bench.host.backends.command import Chunks
 from bench.host.backends.engine.client import ENGINE_ERRORS, Engine, EngineKind
 from bench.host.backends.engine.images import STACK_LABEL, Files, archive
 from bench.host.backends.engine.leftovers import OWNER_LABEL, owner
 from bench.host.backends.engine.requirements import require_gpu_support
-from bench.host.backends.processes import Chunks
 from bench.host.config.target import Target
 from bench.host.devices import Passthrough
 from bench.model.errors import Exited, InfrastructureError, UsageError

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import docker
 
-from bench.host.backends.engine.credentials import refuse_credentials
 from bench.host.backends.protocol import Say
+from bench.host.config.credentials import refuse_credentials
 from bench.host.config.target import Target
 from bench.host.store.record import ImageRecord
 from bench.model.errors import InfrastructureError, UsageError

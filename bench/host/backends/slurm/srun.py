@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.host.backends.processes import Chunks, output_of
+from bench.host.backends.command import Chunks, output_of
 from bench.host.backends.protocol import Backend, Interpreter, Say
 from bench.host.config.target import Slurm, Target
 from bench.model.errors import UsageError

@@ -1,12 +1,10 @@
-"""Processes on this host: a command whose output is read, and a fork that works alone."""
+"""Runs a command on this host, and reads its output."""
 
-import multiprocessing
 import os
 import selectors
 import signal
 import subprocess
-import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 
 from bench.model.errors import Exited, InfrastructureError
@@ -59,41 +57,3 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.communicate(timeout=45)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-
-
-class ChildProcess:
-    """A function in a fork of this process."""
-
-    def __init__(self, function: Callable[[], None]) -> None:
-        fork = multiprocessing.get_context("fork")
-        self._process = fork.Process(target=_while_parent_lives, args=[function])
-        self._process.start()
-
-    def ending(self) -> str | None:
-        code = self._process.exitcode
-        if code is None:
-            return None
-        if code < 0:
-            return f"its process was killed by {signal.Signals(-code).name}"
-        return f"its process exited with code {code}" if code else ""
-
-    def stop(self) -> str:
-        self._process.terminate()
-        return "it was stopped"
-
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.join()
-
-
-def _while_parent_lives(function: Callable[[], None]) -> None:
-    """Without its parent nobody would keep the deadline, so the child is interrupted."""
-    parent, main = multiprocessing.parent_process(), threading.get_ident()
-    assert parent
-
-    def watch() -> None:
-        parent.join()
-        signal.pthread_kill(main, signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
-    function()

@@ -4,11 +4,14 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote
 
-from bench.host.config.target import Target
 from bench.model.errors import UsageError
 from bench.system.privacy import FRAGMENT, credentials_in, is_secret, secrets_in
+
+if TYPE_CHECKING:
+    from bench.host.config.target import Target
 
 _TOKEN_IN_PATH = re.compile(r"/t/[\w-]{12,}/|/(?=[^/]*[a-z])(?=[^/]*[A-Z])(?=[^/]*\d)[^\W_]{16,}/")
 """Some package servers take the token as a folder of the path."""
@@ -35,7 +38,7 @@ def _is_checksum(name: str, value: str) -> bool:
     return name in hashlib.algorithms_guaranteed or (name == "ref" and bool(_COMMIT.match(value)))
 
 
-def refuse_credentials(target: Target) -> None:
+def refuse_credentials(target: "Target") -> None:
     """In `packages`, from where they would reach the image, its bundles and pip's output."""
     known = [*secrets_in(os.environ), *secrets_in(target.env, target.secrets)]
     secrets = [each for each in known if len(each) >= FRAGMENT and not _COMMIT.fullmatch(each)]
