@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 from bench.lazy import torch
 from bench.model.cases import Shape
 
-Place = tuple[int, ...]
+Position = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Expected:
         share = float(excess.masked_fill_(~judged, 0).nan_to_num_(0).max())
         return Comparison(share=share, observed=observed)
 
-    def wanted(self, at: Place) -> str:
+    def wanted(self, at: Position) -> str:
         return f"{float(self.value[at]):.9g}, bound {float(self.bound[at]):.3g}"
 
     def judged_share(self) -> float:
@@ -130,7 +130,7 @@ class OneOf(Expected):
         wrong = ~allowed | (index != got) | repeated
         return Comparison(wrong.double(), wrong) if wrong.any() else Comparison(share=0.0)
 
-    def wanted(self, at: Place) -> str:
+    def wanted(self, at: Position) -> str:
         allowed = self.choices[at].nonzero().flatten().tolist()
         if not self.bound[at].isfinite():
             return f"any index below {self.choices.shape[-1]}, once in its row"
@@ -164,7 +164,7 @@ class Unchanged(Expected):
         wrong = [nothing if part.wrong is None else part.wrong for part in (inside, outside)]
         return Comparison(self._excess(got), wrong[0] | wrong[1], observed=inside.observed)
 
-    def wanted(self, at: Place) -> str:
+    def wanted(self, at: Position) -> str:
         if self.written[at]:
             return self.inside.wanted(at)
         return f"{float(self.value[at]):.9g}, as before the call, which must not write there"

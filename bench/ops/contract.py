@@ -36,7 +36,7 @@ class Argument:
     """`shape` is the whole tensor's, and each rank gets a slice of the last axis."""
 
 
-class Setting(NamedTuple):
+class CallContext(NamedTuple):
     """What an op's other arguments may depend on, besides the sample."""
 
     dtype: torch.dtype
@@ -183,7 +183,7 @@ class Op(ABC):
         """Tensors whose values the op sets itself, stored and stacked as the `drawn` ones are."""
         return {}
 
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
+    def scalars(self, sample: Sample, context: CallContext) -> tuple[Any, ...]:
         """The arguments between the tensors and the process group. Dynamo traces this."""
         declared = self.params or {}
         return tuple(v for k, v in sample.params.items() if k not in declared or declared[k].passed)

@@ -19,7 +19,7 @@ from bench.inputs.payloads import draw_payload, shapes_on_rank
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import OPS
-from bench.ops.contract import Setting
+from bench.ops.contract import CallContext
 from bench.platforms import current
 from bench.registry import PROVIDERS
 from bench.repro import tensors
@@ -78,7 +78,7 @@ def the_call(case: Case) -> str:
             f"{name}=<{op.encoding(name, sample, case.dtype).name} {list(shape)}{view}>"
         )
     rows = (*next(iter(shapes.values())), 1)[0]
-    scalars = op.scalars(sample, Setting(getattr(torch, case.dtype), rows, 0, ranks))
+    scalars = op.scalars(sample, CallContext(getattr(torch, case.dtype), rows, 0, ranks))
     named = scalars == tuple(sample.params.values())
     arguments += [f"{k}={v!r}" for k, v in sample.params.items()] if named else map(repr, scalars)
     if op.distributed:

@@ -265,7 +265,7 @@ fault(
     "reduce_scatter",
     "truncates",
     lambda x, *rest: chop(
-        CORRECT["reduce_scatter"](x.float(), *rest), 16 * (x.dtype == torch.bfloat16)
+        CORRECT["reduce_scatter"](x.float(), *rest), 16 if x.dtype == torch.bfloat16 else 0
     ).to(x.dtype),
 )
 fault(

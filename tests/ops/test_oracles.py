@@ -13,7 +13,7 @@ from bench.inputs.payloads import as_given, draw_payload
 from bench.model.cases import DTYPES, Case, Sample
 from bench.model.departures import Departures
 from bench.ops import OPS
-from bench.ops.contract import Setting
+from bench.ops.contract import CallContext
 
 few = settings(max_examples=25)
 small, dtypes = st.integers(1, 5), st.sampled_from(DTYPES)
@@ -182,7 +182,7 @@ def test_all_to_all(rows, ranks, routing):
     )
     for rank in range(ranks):
         (x,), (output,) = solve("all_to_all", sample, ranks=ranks, rank=rank)
-        send, receive = OPS["all_to_all"].scalars(sample, Setting(None, rows, rank, ranks))
+        send, receive = OPS["all_to_all"].scalars(sample, CallContext(None, rows, rank, ranks))
         assert sum(send) == rows and sum(receive) == len(output.value)
         for inbox, count in zip(inboxes, send, strict=True):
             inbox += [x.pop(0) for _ in range(count)]

@@ -12,7 +12,7 @@ from bench.ops.attention.paging import Pool
 from bench.ops.bounds.exponentials import softmax_range
 from bench.ops.bounds.sums import dot_products
 from bench.ops.checks import Expected
-from bench.ops.contract import Op, Setting, round_up
+from bench.ops.contract import CallContext, Op, round_up
 from bench.ops.parameters import Flag, Integer, Real
 from bench.ops.problem import Problem
 from bench.ops.tensors import Dim, Index, Input, Sizes, Weight
@@ -98,7 +98,7 @@ class PagedAttention(Op):
         }
         return caches | {"block_tables": tables[None], "lengths": lengths[None]}
 
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
+    def scalars(self, sample: Sample, context: CallContext) -> tuple[Any, ...]:
         return (sample.params["gain"] / sample.shape[-1] ** 0.5,)
 
     def model_shapes(self) -> list[Sample]:

@@ -8,7 +8,7 @@ from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.numerics.formats import FLOAT32
 from bench.ops.checks import Expected
-from bench.ops.contract import Op, Setting, round_up
+from bench.ops.contract import CallContext, Op, round_up
 from bench.ops.parameters import Flag, Integer
 from bench.ops.problem import Problem
 from bench.ops.tensors import ROWS, Dim, Index, Input, Sizes, Weight
@@ -68,7 +68,7 @@ class RotaryEmbedding(Op):
         sizes = super().sizes(sample)
         return {**sizes, "turning": sizes["head"] // sizes["part"]}
 
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
+    def scalars(self, sample: Sample, context: CallContext) -> tuple[Any, ...]:
         return sample.shape[-1], sample.params["neox"] == 1
 
     def model_shapes(self) -> list[Sample]:

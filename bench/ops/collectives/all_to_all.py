@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.ops.checks import Expected
-from bench.ops.contract import Op, Setting
+from bench.ops.contract import CallContext, Op
 from bench.ops.parameters import Integer
 from bench.ops.problem import Problem
 from bench.ops.tensors import ROWS, Dim
@@ -46,10 +46,10 @@ class AllToAll(Op):
             samples.append(replace(samples[0], shape=(8, -(-extent[0] // 8), extent[1])))
         return samples
 
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
-        routing, ranks = int(sample.params["routing"]), setting.ranks
-        table = [counts(routing, setting.rows, source, ranks) for source in range(ranks)]
-        return table[setting.rank], [sent[setting.rank] for sent in table]
+    def scalars(self, sample: Sample, context: CallContext) -> tuple[Any, ...]:
+        routing, ranks = int(sample.params["routing"]), context.ranks
+        table = [counts(routing, context.rows, source, ranks) for source in range(ranks)]
+        return table[context.rank], [sent[context.rank] for sent in table]
 
     def keeps_rows_apart(self, sample: Sample) -> bool:
         return len(sample.shape) > 2

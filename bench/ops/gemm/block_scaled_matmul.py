@@ -12,7 +12,7 @@ from bench.numerics.bits import Bits
 from bench.numerics.formats import FLOAT32, FORMATS, FP8
 from bench.ops.bounds.sums import EXACT_IN_FLOAT32
 from bench.ops.checks import Expected
-from bench.ops.contract import Op, Setting
+from bench.ops.contract import CallContext, Op
 from bench.ops.problem import Problem
 from bench.ops.tensors import ROWS, Dim, Input, Sizes, Weight
 
@@ -66,8 +66,8 @@ class BlockScaledMatmul(Op):
             for name in ("a_scales", "b_scales")
         }
 
-    def scalars(self, sample: Sample, setting: Setting) -> tuple[Any, ...]:
-        return (setting.dtype,)
+    def scalars(self, sample: Sample, context: CallContext) -> tuple[Any, ...]:
+        return (context.dtype,)
 
     def model_shapes(self) -> list[Sample]:
         return [

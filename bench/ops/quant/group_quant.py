@@ -9,7 +9,7 @@ from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.model.departures import Departures
 from bench.numerics.formats import FORMATS, Format, binade
-from bench.ops.checks import Comparison, Expected, Place
+from bench.ops.checks import Comparison, Expected, Position
 from bench.ops.contract import Op, round_up
 from bench.ops.parameters import Integer
 from bench.ops.problem import Problem
@@ -156,7 +156,7 @@ class Scales(Expected):
         seen = {"of a zero group": f"{float(got[self.zero_group][0]):.3g}"}
         return replace(found, observed=found.observed | seen)
 
-    def wanted(self, at: Place) -> str:
+    def wanted(self, at: Position) -> str:
         return "any positive finite number" if self.zero_group[at] else super().wanted(at)
 
 

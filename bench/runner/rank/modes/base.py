@@ -9,7 +9,7 @@ import torch
 from torch.distributed import ProcessGroup
 
 from bench.model.cases import Case
-from bench.ops.contract import OPS, Setting
+from bench.ops.contract import OPS, CallContext
 from bench.platforms import Platform
 from bench.registry import Provider
 from bench.runner.messages import Phase
@@ -26,7 +26,7 @@ def bind(
 
     def others(first: torch.Tensor) -> tuple[Any, ...]:
         rows = first.shape[0] if first.ndim else 1
-        return (*op.scalars(sample, Setting(dtype, rows, rank, ranks)), *last)
+        return (*op.scalars(sample, CallContext(dtype, rows, rank, ranks)), *last)
 
     function = provider.function
     if provider.factory:
