@@ -36,7 +36,7 @@ class Canary:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Fatal:
     """The program cannot go on."""
 
     message: str
@@ -107,7 +107,7 @@ Event = (
     | Software
     | Canary
     | Result
-    | Problem
+    | Fatal
     | Finished
     | SuiteOutput
     | SuiteEnded
@@ -120,7 +120,7 @@ EVENTS: dict[str, type[Event]] = {
     "environment": Software,
     "canary": Canary,
     "result": Result,
-    "problem": Problem,
+    "problem": Fatal,
     "finished": Finished,
     "suite-output": SuiteOutput,
     "suite-ended": SuiteEnded,

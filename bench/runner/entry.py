@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from bench.model.errors import BenchError, Exit, InfrastructureError
-from bench.model.events import Problem
+from bench.model.events import Fatal
 from bench.runner.event_stream import EventStream
 from bench.runner.processes import keep_freed_memory
 from bench.system.process_tree import on_parent_death, run_guarded
@@ -50,7 +50,7 @@ def main(work: Callable[[EventStream, Path], Exit]) -> NoReturn:
             become_fork_server()
             return work(events, folder)
         except BenchError as error:
-            events.send(Problem(str(error), error.exit_code))
+            events.send(Fatal(str(error), error.exit_code))
             return error.exit_code
 
     on_parent_death(signal.SIGTERM)

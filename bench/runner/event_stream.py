@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 
-from bench.model.events import Event, Planned, Problem, encode
+from bench.model.events import Event, Fatal, Planned, encode
 from bench.model.results import Result
 from bench.system.privacy import Redactor, secrets_in
 
@@ -23,8 +23,8 @@ class EventStream:
     def send(self, event: Event) -> None:
         if isinstance(event, Result):
             event.rewrite_text(self._redact)
-        elif isinstance(event, Problem):
-            event = Problem(self._redact(event.message), event.exit)
+        elif isinstance(event, Fatal):
+            event = Fatal(self._redact(event.message), event.exit)
         if line := encode(event) if self._as_json else _for_people(event):
             fcntl.lockf(self._lock, fcntl.LOCK_EX)
             try:
@@ -40,6 +40,6 @@ def _for_people(event: Event) -> str:
             return f"{event.status:8} {event.id} {event.message}".rstrip()
         case Planned():
             return "\n".join(event.cases) if "--plan" in sys.argv else f"{len(event.cases)} cases"
-        case Problem():
+        case Fatal():
             return f"error: {event.message}"
     return ""

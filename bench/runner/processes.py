@@ -31,7 +31,7 @@ def keep_freed_memory() -> None:
         _LIBC.mallopt(trim_threshold, 256 << 20)
 
 
-class Output(io.TextIOWrapper):
+class Unbuffered(io.TextIOWrapper):
     """Unbuffered, so that a line is not lost with the process that printed it."""
 
     def __init__(self, descriptor: int) -> None:
@@ -60,7 +60,7 @@ class ChildProcess:
         except SystemExit as stop:
             code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         except BaseException:
-            traceback.print_exc(file=Output(2))
+            traceback.print_exc(file=Unbuffered(2))
         finally:
             os._exit(code)
 
@@ -75,7 +75,7 @@ class ChildProcess:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for name, descriptor in (("stdout", 1), ("stderr", 2)):
             os.dup2(self._log, descriptor)
-            setattr(sys, f"__{name}__", Output(descriptor))
+            setattr(sys, f"__{name}__", Unbuffered(descriptor))
             setattr(sys, name, getattr(sys, f"__{name}__"))
         _LIBC.setvbuf(ctypes.c_void_p.in_dll(_LIBC, "stdout"), None, _UNBUFFERED, 0)
         faulthandler.enable(2)

@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.host.backends.protocol import Interpreter
 from bench.host.store.decoding import decode
 from bench.model.errors import Exit, Exited, InfrastructureError, UsageError
-from bench.model.events import EVENTS, PREFIX, Event, Finished, Problem
+from bench.model.events import EVENTS, PREFIX, Event, Fatal, Finished
 from bench.model.job import Job
 from bench.model.results import Result
 
@@ -28,14 +28,14 @@ def job_events(python: Interpreter, job: Job) -> Generator[Event, None, None]:
 
 
 def events(python: Interpreter, arguments: Sequence[str]) -> Generator[Event, None, None]:
-    """Raises a `Problem`, and any ending that the events do not account for."""
+    """Raises a `Fatal`, and any ending that the events do not account for."""
     stream, code, ending = _Stream(), 0, "exit code 0"
     finished, explained_codes = False, {Exit.GREEN}
     try:
         with closing(python.run(arguments)) as chunks:
             for output, errors in chunks:
                 for event in stream.read(output or b"", errors or b""):
-                    if isinstance(event, Problem):
+                    if isinstance(event, Fatal):
                         usage = event.exit == Exit.USAGE
                         raise (UsageError if usage else InfrastructureError)(event.message)
                     if isinstance(event, Result) and event.red:

@@ -19,7 +19,7 @@ from bench.host.reports.terminal import Terminal
 from bench.host.schedule.preparation import adopt_request
 from bench.host.store.folders import hold_folder
 from bench.host.store.origin import all_facts, differences, mixture, source_digests
-from bench.host.store.record import SlurmJob, State
+from bench.host.store.record import RunState, SlurmJob
 from bench.host.store.target_run import CaseSeed, TargetRun, as_lines
 from bench.host.verdict.known_failures import apply_known, known_failures, shipped_for
 from bench.model.errors import InfrastructureError, UsageError
@@ -43,13 +43,13 @@ class Execution:
             try:
                 self._begin()
                 self._run_unsettled()
-                record.state = State.FINISHED
+                record.state = RunState.FINISHED
             except KeyboardInterrupt:
-                record.state = State.INTERRUPTED
+                record.state = RunState.INTERRUPTED
                 raise
             except (UsageError, InfrastructureError, OSError) as error:
                 refused = isinstance(error, UsageError) and not run.planned
-                record.state = State.REFUSED if refused else State.FAILED
+                record.state = RunState.REFUSED if refused else RunState.FAILED
                 record.problems.append(self._request.redact(str(error)))
                 if refused:
                     raise UsageError(record.problems[-1]) from error
@@ -61,9 +61,9 @@ class Execution:
     def _begin(self) -> None:
         run, record = self._run, self._run.record
         adopt_request(self._request, run)  # Files may have been edited while a job was queued.
-        if record.state != State.QUEUED:
+        if record.state != RunState.QUEUED:
             run.save_results()  # Drops a line that was cut short.
-        record.state, record.problems = State.RUNNING, []
+        record.state, record.problems = RunState.RUNNING, []
         if job := os.environ.get("SLURM_JOB_ID"):
             record.slurm = SlurmJob(job, os.environ.get("SLURMD_NODENAME"))
         run.save()

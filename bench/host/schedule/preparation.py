@@ -18,7 +18,7 @@ from bench.host.store.origin import (
     secret_mark,
     source_digests,
 )
-from bench.host.store.record import RunRecord, Selection, Shard, State
+from bench.host.store.record import RunRecord, RunState, Selection, Shard
 from bench.host.store.request_file import store_request
 from bench.host.store.target_run import TargetRun
 from bench.model.cases import DTYPES
@@ -160,6 +160,6 @@ def reopen_runs(requests: Sequence[Request], out: Path, terminal: Terminal) -> d
         (run.folder / "stopped.txt").unlink(missing_ok=True)
         run.stopped = ""
         if run.finished:
-            run.record.state = State.INTERRUPTED
+            run.record.state = RunState.INTERRUPTED
             run.save()
     return runs

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.host.known.entries import KnownFailure
 from bench.host.store.origin import all_facts, mixture
-from bench.host.store.record import Machine, Shard, State
+from bench.host.store.record import Machine, RunState, Shard
 from bench.host.store.target_run import TargetRun, load_runs
 from bench.model.errors import UsageError
 
@@ -48,7 +48,7 @@ def join(parts: Sequence[TargetRun]) -> TargetRun:
     canaries = [part.record.canary for part in parts if any(r.ran for r in part.results)]
     record = replace(
         deepcopy(lead.record),
-        state=State.FAILED if problems else State.FINISHED,
+        state=RunState.FAILED if problems else RunState.FINISHED,
         problems=problems,
         doubts=[],
         shard=None,

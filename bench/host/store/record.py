@@ -15,7 +15,7 @@ from bench.model.stack import Hardware, Software
 FORMAT_VERSION = 2
 
 
-class State(StrEnum):
+class RunState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     FINISHED = "finished"
@@ -94,7 +94,7 @@ def _now() -> str:
 class RunRecord(Software):
     format_version: int = FORMAT_VERSION
     target: str
-    state: State = State.QUEUED
+    state: RunState = RunState.QUEUED
     started: str = field(default_factory=_now)
 
     # What was asked.

@@ -10,7 +10,7 @@ from typing import Any
 from bench.host.store import migration
 from bench.host.store.decoding import convert, decode
 from bench.host.store.folders import target_folders, write_atomically
-from bench.host.store.record import FORMAT_VERSION, RunRecord, State
+from bench.host.store.record import FORMAT_VERSION, RunRecord, RunState
 from bench.model.cases import DTYPES, Case
 from bench.model.errors import UsageError, unknown
 from bench.model.results import Result
@@ -136,7 +136,7 @@ class TargetRun:
 
     @property
     def finished(self) -> bool:
-        return self.record.state == State.FINISHED
+        return self.record.state == RunState.FINISHED
 
     @property
     def hardware(self) -> str:
@@ -184,7 +184,7 @@ class TargetRun:
         found += record.problems
         missing, total = len(self.unreported()), len(self.planned) * len(self.seeds)
         if missing or not (self.finished or found):
-            causes = {State.INTERRUPTED: "was interrupted", State.QUEUED: "never started"}
+            causes = {RunState.INTERRUPTED: "was interrupted", RunState.QUEUED: "never started"}
             count = f"{missing} of {total} planned cases never reported" if total else "nothing ran"
             found.append(f"the run {causes.get(record.state, 'was cut short')}: {count}")
         for name in self.unreported_suites():

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from bench.host.store.record import RunRecord, State
+from bench.host.store.record import RunRecord, RunState
 from bench.host.store.target_run import MOST_DAMAGE_NAMED, TargetRun
 from bench.host.verdict.known_failures import known_failures
 from bench.model.errors import Exit
@@ -15,7 +15,7 @@ SERVING_DTYPE = "bfloat16"
 
 
 def exit_code(run: TargetRun) -> Exit:
-    if run.record.state == State.REFUSED:
+    if run.record.state == RunState.REFUSED:
         return Exit.USAGE
     results = run.everything
     if problems(run) or any(result.infrastructure for result in results):

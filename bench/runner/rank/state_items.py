@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils import _python_dispatch
 
-from bench.runner.processes import Output
+from bench.runner.processes import Unbuffered
 
 _LIBM = ctypes.CDLL("libm.so.6")
 _DEFAULT_FLOATING_POINT = ctypes.c_void_p(-1)
@@ -93,10 +93,10 @@ def _stream(name: str, descriptor: int) -> StateItem:
     def read() -> list[Any]:
         """Empty for a sound stream of our own."""
         stream = getattr(sys, name)
-        return [] if type(stream) is Output and not stream.closed else [stream]
+        return [] if type(stream) is Unbuffered and not stream.closed else [stream]
 
     def write(streams: list[Any]) -> None:
-        setattr(sys, name, streams[0] if streams else Output(descriptor))
+        setattr(sys, name, streams[0] if streams else Unbuffered(descriptor))
 
     def describe(streams: list[Any], _: object) -> str:
         return "closed" if getattr(streams[0], "closed", False) else "replaced"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.model.cases import Case
 from bench.model.errors import Exit
-from bench.model.events import Canary, Problem
+from bench.model.events import Canary, Fatal
 from bench.model.job import Job
 from bench.model.results import Kind, Result
 from bench.model.stack import Hardware
@@ -57,7 +57,7 @@ class Lane:
             code = Exit.INTERRUPTED
         except Exception:
             code = Exit.INFRASTRUCTURE
-            self._events.send(Problem(traceback.format_exc(), code))
+            self._events.send(Fatal(traceback.format_exc(), code))
         finally:
             self._pool.close()
         os._exit(code)
