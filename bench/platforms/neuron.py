@@ -14,11 +14,9 @@ from bench.model.stack import Hardware
 from bench.platforms.base import Platform, Rendezvous
 from bench.platforms.xla import Xla, library
 from bench.registry import Provider
-from bench.system import caches
+from bench.system import caches, neuron_chips
 
 ROOT = Path(os.environ.get("BENCH_HOST_ROOT", "/"))
-SYSFS = ROOT / "sys/devices/virtual/neuron_device"
-NODES = ROOT / "dev"
 DRIVER = ROOT / "sys/module/neuron/version"
 
 
@@ -28,13 +26,12 @@ def neuron() -> Platform:
 
 def _inspect() -> Hardware:
     """Without opening the runtime: a process that does keeps every core until it exits."""
-    chips = sorted(node.name for node in NODES.glob("neuron[0-9]*"))
-    kinds = [SYSFS / chip / "info/architecture/instance_type" for chip in chips]
-    if not chips or not kinds[0].exists():
+    chips = list(neuron_chips.instance_types(ROOT).values())
+    if not chips or not chips[0]:
         raise InfrastructureError("no Neuron device: the driver lists none for /dev/neuron*")
     if not importlib.util.find_spec("torch_neuronx"):
         raise InfrastructureError("torch-neuronx is not installed, so torch would use the CPU")
-    arch = kinds[0].read_text().lower()[:4]
+    arch = neuron_chips.arch_of(chips[0])
     return Hardware(
         "neuron",
         name=f"AWS {arch}",

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-import bench
 from bench.inputs.oracle import Payload, expect
 from bench.inputs.payloads import draw_payload, shapes_on_rank
 from bench.model.cases import Case, Sample
@@ -23,6 +22,7 @@ from bench.ops.contract import CallContext
 from bench.platforms import current
 from bench.registry import PROVIDERS
 from bench.repro import tensors
+from bench.system import harness
 
 STACK_PACKAGES = Path("/opt/accel-bench-stack/requirements.txt")
 
@@ -51,18 +51,16 @@ def files(notes: Path, failing: Case, declared: Mapping[str, Any]) -> dict[str, 
             for name, output in zip(op.results, outputs, strict=True):
                 expected[f"{key}/rank{rank}/{name}/value"] = output.value
                 expected[f"{key}/rank{rank}/{name}/bound"] = output.bound
-    package = Path(bench.__file__).parent
-    unused = ("host", "__main__.py", *(() if "bench.selftest" in sys.modules else ("selftest",)))
-    sources = {path.relative_to(package): path for path in package.rglob("*.py")}
+    sources = {
+        name: path.read_bytes()
+        for name, path in harness.files().items()
+        if "bench.selftest" in sys.modules or not name.startswith("bench/selftest/")
+    }
     return {
         "inputs.safetensors": tensors.dump(inputs),
         "expected.safetensors": tensors.dump(expected),
         "requirements.txt": STACK_PACKAGES.read_bytes() if STACK_PACKAGES.exists() else b"",
-        **{
-            f"bench/{n}": path.read_bytes()
-            for n, path in sources.items()
-            if n.parts[0] not in unused
-        },
+        **sources,
     }
 
 
