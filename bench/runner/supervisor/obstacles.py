@@ -39,6 +39,8 @@ def _size_obstacle(case: Case, platform: platforms.Platform) -> str | None:
         return None
     if not platform.is_gpu:
         return "more than 2^31 elements need a GPU"
+    if case.mode != "eager" or case.sample.sequence:
+        return "more than 2^31 elements leave room for only one eager call"
     sharers = -(-case.world_size // platform.hardware.devices)
     if platform.hardware.memory_bytes < max(PAST_INT32_BYTES, sharers * PAST_INT32_BYTES // 2):
         return "more than 2^31 elements need 60 GiB of device memory"
