@@ -90,6 +90,8 @@ def _checked(entry: object, source: str) -> Expected:
             f"{source} has a bound of shape {tuple(bound.shape)} "
             f"for a value of shape {tuple(value.shape)}"
         ) from None
+    if entry.dtype.endswith("int64") and ((value.abs() >= 2**53) & bound.isfinite()).any():
+        raise UsageError(f"{source} has integers of 2^53 or more, which fp64 cannot tell apart")
     if entry.choices is not None and entry.choices.shape[:-1] != value.shape:
         raise UsageError(f"{source} has choices that are not its value's shape and one more axis")
     if value.numel() and not float(bound.min()) >= 0 and (bound < 0).any():

@@ -96,6 +96,8 @@ class Result:
     violations: list[Violation] = field(default_factory=list)
     judged: float | None = None
     """The share of output elements that were held to a finite bound; None if that is not known."""
+    unjudged: list[str] = field(default_factory=list)
+    """The outputs of which no element was."""
     departures: dict[str, Any] = field(default_factory=dict)
     shared_device: bool = False
     error_share: float | None = None

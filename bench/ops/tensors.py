@@ -32,7 +32,7 @@ class Dim:
     """Each output at one position along it depends only on the inputs at that position."""
 
 
-ROWS = Dim("rows", least=0, axes=range(7), independent=True)
+ROWS = Dim("rows", least=0, axes=range(8), independent=True)
 """Any number of leading axes, along which the op does the same thing again and again."""
 
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from bench.inputs.payloads import largest_tensor, patterned
 from bench.inputs.values import PATTERNS
@@ -10,7 +12,8 @@ from bench.model import parameters
 from bench.model.cases import Cell, Sample
 from bench.model.errors import UsageError
 from bench.model.job import Job
-from bench.ops import Op
+from bench.ops import Op, Tuple, Word
+from bench.ops.parameters import Parameter
 from bench.planning.covering import AIMED_PATTERNS, VIEWS, VIEWS_3D
 from bench.planning.named import typed
 from bench.planning.tiling import may_tile
@@ -48,12 +51,25 @@ def _sample(job: Job, op: Op) -> Sample:
         name, equals, value = text.partition("=")
         if not equals:
             raise UsageError(f"--param {text:.60}: expected NAME=VALUE")
-        params[name.strip()] = parameters.read(value.strip())
+        params[name.strip()] = _value((op.params or {}).get(name.strip()), value.strip())
     sample = typed(op, Sample(tuple(map(int, job.shape.split("x"))), params))
     if largest_tensor(op, sample) > TILED_ABOVE and may_tile(op, sample):
         sample = replace(sample, tiled=True)
     check_size(op, sample)
     return sample
+
+
+def _value(declared: Parameter | None, text: str) -> parameters.Value:
+    """People spell a number in more ways than an id does, and a word may look like one."""
+    if isinstance(declared, Tuple):
+        items = (_value(declared.item, item.strip()) for item in text.split(",") if item.strip())
+        return cast(parameters.Value, tuple(items))
+    if isinstance(declared, Word) and text in declared.choices:
+        return text
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return parameters.read(text)
 
 
 def _probed(op: Op, sample: Sample) -> Iterator[Sample]:

@@ -15,6 +15,7 @@ from bench.ops import Op
 
 TRIAL_ROWS = (131, 1031)
 """Primes, so that the last tile and the last block of any size are both cut short."""
+TALL = (16381, 32)
 TRIAL_ELEMENTS = 1 << 19
 _trials: dict[tuple[str, str], bool] = {}
 
@@ -27,7 +28,15 @@ def may_tile(op: Op, sample: Sample) -> bool:
         return False
     row = math.prod(sample.resized(op.row_axis, 1).shape)
     rows = TRIAL_ROWS[row * TRIAL_ROWS[1] <= TRIAL_ELEMENTS]
-    trial = Sample(sample.resized(op.row_axis, rows).shape, sample.params, tiled=True)
+    shapes = [sample.resized(op.row_axis, rows).shape]
+    # What depends on a row's position may begin only far down.
+    tall = sample.resized(-1, min(sample.shape[-1], TALL[1])).resized(op.row_axis, TALL[0])
+    if op.row_axis != -1 and math.prod(tall.shape) <= TRIAL_ELEMENTS:
+        shapes.append(tall.shape)
+    return all(_passes(op, Sample(shape, sample.params, tiled=True)) for shape in shapes)
+
+
+def _passes(op: Op, trial: Sample) -> bool:
     if (op.name, trial.name) not in _trials:
         _trials[op.name, trial.name] = _oracle_repeats(op, trial)
     return _trials[op.name, trial.name]

@@ -37,6 +37,8 @@ class Outcome:
     """In the outputs of all of them."""
     judged: float = 0
     """How many of those were held to a finite bound."""
+    bounded: dict[str, bool] = field(default_factory=dict)
+    """For each output that was not empty, whether any of it was."""
     refused: bool = False
     digest: int | None = None
     """Of the results' bits, where they must be the same on all ranks."""
@@ -130,6 +132,7 @@ def to_result(case: Case, seed: int, outcome: Outcome) -> Result:
         message=outcome.message,
         violations=outcome.violations,
         judged=float(f"{judged:.6g}"),
+        unjudged=[name for name, bounded in outcome.bounded.items() if not bounded],
         departures=outcome.departures,
         error_share=outcome.error_share,
         observed=outcome.observed,

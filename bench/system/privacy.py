@@ -21,11 +21,17 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_A_SETTING = re.compile(
     r"(?<![A-Z])(D?TYPE|SIZE|COUNT|LEN|LIMIT|BUDGET|LAYOUT|BACKEND|MODE|METHOD|QUANT|FORMAT"
-    r"|FILE|PATH|DIR|SOCK|COMMIT|SHA|REV|REVISION|VERSION|DIGEST|TAG|BRANCH|DEVICES)$"
+    r"|FILE|PATH|DIR|SOCK|COMMIT|SHA|REV|REVISION|VERSION|DIGEST|TAG|BRANCH|DEVICES|NUM|MODEL|NAME)$"
+    r"|^(VLLM|TORCH|TORCHINDUCTOR|TRITON|SGLANG|XLA)_\w*PASS$"  # A compiler's pass.
 )
 _SWITCH = re.compile(r"|\d{1,2}|true|false|on|off|yes|no|none|auto", re.IGNORECASE)
 _OPAQUE = re.compile(r"(?=(?:[A-Za-z+]*\d+[A-Za-z]){3})[A-Za-z0-9+]{16,}")
 """A long run in which letters and digits keep alternating, as in no word or version."""
+_FIELD = (
+    r"(?:passw(?:or)?d|passphrase|pwd|secret|(?:api|access|private|secret)[-_]?key"
+    r"|(?:private|access|auth|api|hf|refresh)[-_]?token)"
+)
+"""The name of a credential inside a longer text."""
 _CREDENTIALS = [
     re.compile(pattern)
     for pattern in (
@@ -36,6 +42,8 @@ _CREDENTIALS = [
         r"=([^\s&#;'\"]+)",
         r"(?i)\b(?:password|passwd|api[-_]?key|(?:private|access|auth)[-_]token)[= ](?=\S*\d)"
         r"([^\s&;,'\"]{6,})",
+        rf"(?i){_FIELD}\\?['\"]\s?[:=]\s?\\?['\"]([^'\"\\\n]{{4,}})",  # In JSON, or a dict.
+        r"(?i)\bX-[\w-]{0,30}(?:key|token|secret): ?([^\s'\"]{6,})",
         r"\b(?:Bearer|(?i:authorization)['\"]?: ['\"]?\w+) ([\w.~+/=-]{8,})",
         r"\b((?:gh[pousr]_|hf_)[A-Za-z0-9]{20,}|(?:github_pat_|glpat-|sk-|xox[a-z]-|nvapi-)[\w-]{16,}"
         r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*)",
@@ -43,11 +51,19 @@ _CREDENTIALS = [
     )
 ]
 """What is a credential wherever it stands. The group is the secret part."""
+_IN_A_VALUE = [
+    re.compile(
+        rf"(?i)(?:{_FIELD}|\btoken)['\"]?(?: ?[:=] ?| )['\"]?(?!\d{{1,6}}\b)([^\s&;,'\"}}]{{4,}})"
+    ),
+    re.compile(r"(?:^|\s)(?:-u|--(?:proxy-)?user)[ =]['\"]?([^\s:'\"]+:(?!\d+\b)[^\s'\"]+)"),
+]
+"""A variable's value is no prose, so these looser forms are credentials there too."""
 _ASSIGNMENT = re.compile(r"\b([A-Z][A-Z0-9_]{1,80})(?:=|['\"]: )(?:['\"]([^'\"\n]+)|([^\s'\"]+))")
 
 _STACK_VARIABLE = re.compile(
     r"(NCCL|RCCL|HSA|HIP|ROCM|CUDA|CUBLAS|TORCH|TORCHINDUCTOR|PYTORCH|TRITON|VLLM|AITER|NEURON"
-    r"|FLASHINFER|SGLANG|XLA|PJRT|GLOO|OMP)_\w+"
+    r"|FLASHINFER|SGLANG|XLA|PJRT|GLOO|OMP|NVIDIA|CUDNN|CUBLASLT|ROCBLAS|HIPBLASLT|MIOPEN"
+    r"|DNNL|ONEDNN|MKL|ATEN)_\w+"
 )
 _IDENTIFYING = re.compile(r"HOST|USER|_ID$|_IP$|ADDR|UUID")
 _PATH_OR_SERIAL = re.compile(r"/|GPU-|MIG-")
@@ -57,8 +73,14 @@ def credentials_in(text: str) -> list[str]:
     return [found[1] for pattern in _CREDENTIALS for found in pattern.finditer(text)]
 
 
+def _credentials_in_value(value: str) -> list[str]:
+    looser = [found[1] for pattern in _IN_A_VALUE for found in pattern.finditer(value)]
+    return credentials_in(value) + looser
+
+
 def _has_secret_name(name: str, value: str) -> bool:
-    plain = _SWITCH.fullmatch(value) or _NAMES_A_SETTING.search(name.upper())
+    counts_tokens = "TOKEN" in name.upper() and re.fullmatch(r"\d{1,6}", value)
+    plain = counts_tokens or _SWITCH.fullmatch(value) or _NAMES_A_SETTING.search(name.upper())
     return bool(_SECRET_NAME.search(name.upper())) and not plain
 
 
@@ -70,7 +92,7 @@ def _opaque_parts(name: str, value: str) -> list[str]:
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable is a credential, or holds one as a URL with a login does."""
     return bool(
-        _has_secret_name(name, value) or _opaque_parts(name, value) or credentials_in(value)
+        _has_secret_name(name, value) or _opaque_parts(name, value) or _credentials_in_value(value)
     )
 
 
@@ -89,7 +111,7 @@ def secrets_in(environment: Mapping[str, str], declared: Collection[str] = ()) -
         if name in declared or (_has_secret_name(name, value) and not os.path.exists(value)):  # noqa: PTH110
             yield value
         yield from _opaque_parts(name, value)
-        for credential in credentials_in(value):
+        for credential in _credentials_in_value(value):
             user, colon, password = credential.partition(":")
             yield password or user
             if colon:  # As HTTP sends a login.

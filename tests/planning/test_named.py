@@ -2,11 +2,13 @@
 
 import pytest
 
-from bench import registry
+from bench import Op, Sample, registry
 from bench.model.errors import UsageError
 from bench.model.job import Job
+from bench.ops import OPS
 from bench.planning.named import case_named
 from bench.planning.plan import preview
+from bench.planning.tiling import may_tile
 
 registry.load()
 
@@ -49,6 +51,30 @@ def test_every_planned_id_names_its_own_case(suite):
 def test_a_bad_id_is_refused_with_its_cause(tail, message):
     with pytest.raises(UsageError, match=message):
         case_named(tail)
+
+
+@pytest.mark.parametrize("text", [".001", "1E-3", "+0.001", " 1e-3 "])
+def test_a_number_may_be_typed_in_any_usual_way(text):
+    cases = planned(ops=["add_rms_norm"], shape="1x1x1x1x1x1x2x3", params=[f"eps={text}"])
+    assert {case.sample.params["eps"] for case in cases} == {0.001}
+
+
+def test_an_undeclared_op_whose_rows_differ_far_down_is_not_tiled():
+    class Window(Op):
+        def upstream(self):
+            return [Sample((8, 64))]
+
+        def expect(self, problem):
+            x = problem.own("x").clone()
+            x[self.length :] = 0
+            return (problem.copied(x),)
+
+    for length, tiled in ((4096, False), (1 << 40, True)):
+        op = type("Window", (Window,), {"name": f"window_{length}", "length": length})()
+        try:
+            assert may_tile(op, Sample((8192, 512))) == tiled
+        finally:
+            del OPS[op.name]
 
 
 def test_a_shape_gets_the_value_and_layout_probes():

@@ -69,6 +69,14 @@ calls("prints", lambda x: prints() and zeros(x))
 calls("prints_and_aborts", lambda x: prints() and os.abort())
 calls("long_error", raises(ValueError("x" * 1983 + os.environ["LAB_TOKEN"])))
 calls("no_compiler", raises(FileNotFoundError(2, "No such file or directory", "g++")))
+calls("sparse", lambda x: (x.to_sparse(), x.clone()))
+calls("lazily_negated", lambda x: (torch._neg_view(-x), x.clone()))
+calls("extra_axis_of_777", lambda x: (x[None] * 0 + 777, x.clone()))
+calls("damages_then_raises", lambda x: (x.neg_(), 1 / 0))
+op("second_open", lambda x: (exact(x), exact(x, math.nan)), outputs=("first", "second"))
+mine("second_open", "second_open")(lambda x: (x.clone(), x + 777))
+op("large_keys", lambda x: (Expected(x * 0 + 2.0**60, x * 0, "int64"),))
+mine("large_keys", "large_keys")(lambda x: torch.full(x.shape, 2**60 + 7))
 calls("unwritten", lambda x: (torch.empty_like(x), x.clone()))
 mine("pair", "bad_departure", departures=lambda: {"truncates": {"int8"}})(right)
 
@@ -124,6 +132,31 @@ def test_a_case_that_judged_nothing_is_no_pass(results, name):
         "unjudged",
         0,
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("sparse", ["wrong-type"]),
+        ("lazily_negated", []),
+        ("extra_axis_of_777", ["wrong-shape", "wrong-value"]),
+        ("damages_then_raises", ["exception", "input-modified"]),
+    ],
+)
+def test_one_oddity_hides_no_other(results, name, kinds):
+    assert results[name]["kinds"] == kinds
+
+
+def test_an_output_without_a_bound_is_named(results):
+    assert (results["second_open"]["unjudged"], results["half_open"]["unjudged"]) == (
+        ["second"],
+        [],
+    )
+
+
+def test_integers_that_fp64_cannot_tell_apart_are_no_pass(results):
+    assert results["large_keys"]["status"] == "error"
+    assert "2^53" in results["large_keys"]["message"]
 
 
 def test_judged_is_the_share_held_to_a_finite_bound(results):

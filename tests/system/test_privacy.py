@@ -20,6 +20,12 @@ SETTINGS = {
     "PYTORCH_ROCM_ARCH": "gfx90a;gfx942;gfx950",
     "MIRROR": "https://mirror.example/simple?format=json",
     "AUTHOR": "kernel-team",
+    "MAX_TOKEN_NUM": "8192",
+    "TOKEN_BLOCK": "256",
+    "VLLM_NORM_PASS": "rms_quant",
+    "DRAFT_MODEL": "Qwen3Next80BA3BInstruct4bit",
+    "LAB_CONFIG": "{'pass_config': {'fuse': True}, 'token': 4096, 'eos_token': 'stop'}",
+    "RUN_AS": "-u 1000:1000",
 }
 SECRETS = {
     "GITHUB_PAT": "correct-horse-1",
@@ -30,11 +36,16 @@ SECRETS = {
     "PIP_INDEX_URL": "https://ci:p%40ssw0rd-9@index.example/simple",
     "https_proxy": "bob:pr0xy-pw@proxy.example:3128",
     "WHEEL": "https://git.example/a.whl?private_token=q7Zk-93jfLs",
+    "LAB_CFG": '{"user":"me","password":"kkjjffffff"}',
+    "HEADERS": "X-Api-Key: zzqqxxvvnn",
+    "DB": "host=h user=me password=wwqqzzkkpp",
+    "CURL_OPTS": "-s -u me:ooppiiiiii",
+    "NETRC": "machine h login me password vvbbhhhhhh",
     "LAB_THING": "Xk29fJq8Lm3zR7vB1c",
 }
 SECRET_PARTS = (
     *("correct-h", "tr0ub4", "staple b", "Zmlyc3Rs", "c2Vjb25k", "hunter3", "ssw0rd"),
-    *("pr0xy-pw", "q7Zk-93", "Xk29fJq8"),
+    *("pr0xy-pw", "q7Zk-93", "Xk29fJq8", "kkjjff", "zzqqxx", "wwqqzz", "ooppii", "vvbbhh"),
 )
 
 
@@ -59,6 +70,8 @@ def test_a_dump_of_the_environment_keeps_its_settings_and_loses_its_secrets(spel
         "{'Authorization': 'Basic s3cr3tAAAA=='}",
         "environ({'REGISTRY_TOKEN': 's3cr3t', 'A': 'b'})",
         "REGISTRY_TOKEN=s3cr3t\nA=b",
+        '{"user": "me", "password": "s3cr3t"}',
+        "X-Api-Key: s3cr3t",
         "login --password s3cr3t",
         "got ghp_s3cr3tAAAAAAAAAAAAAAAAAAAAAAAA",
         "-----BEGIN RSA PRIVATE KEY-----\\ns3cr3tAAAAAAAAAAAAAAAA",

@@ -1,5 +1,6 @@
 """Reads the JUnit XML of other test frameworks, each of which has its own dialect."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -87,5 +88,6 @@ def _tests(name: str, root: Element, redact: Callable[[str], str]) -> Iterator[R
             message = f"its report says: {' '.join(filter(None, words)) or outcome[0]}"
         result = external_result(name, test, *outcome, redact(message)[:MOST_CHARACTERS])
         with suppress(ValueError):
-            result.seconds = float(case.get("time", "0").replace(",", ""))
+            seconds = float(case.get("time", "0").replace(",", ""))
+            result.seconds = seconds if 0 <= seconds < math.inf else 0.0
         yield result

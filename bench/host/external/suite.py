@@ -23,6 +23,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PYTEST_STOPPED = re.compile(r"^!+ (.+?) !+$", re.MULTILINE)
 _STOPS_AT_A_FAILURE = re.compile(
     r"--(exitfirst|fail-?fast|gtest_fail_fast|gtest_break_on_failure|stop-on-failure|bail)\b"
+    r"|(?<=pytest)[^;&|]*? -[qvs]*x[qvs]*\b"
 )
 _NOT_INSTALLED = re.compile(r"\S+: No module named \S+")
 
@@ -87,7 +88,7 @@ def _trouble(
     if report.by_pytest and code > 1:
         return Kind.STOPPED_EARLY, f"stopped before all its tests had run (exit code {code})"
     if red and (option := _STOPS_AT_A_FAILURE.search(" ".join(command))):
-        return Kind.STOPPED_EARLY, f"stopped at its first failure ({option[0]})"
+        return Kind.STOPPED_EARLY, f"stopped at its first failure ({option[0].split()[-1]})"
     if not any(test.ran for test in report.tests):
         return Kind.NOTHING_RAN, "skipped every test" if report.tests else "ran no test"
     return None

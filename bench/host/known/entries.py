@@ -1,5 +1,6 @@
 """Which results an entry excuses, and which entries have gone stale."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from bench.model.results import INFRASTRUCTURE_KINDS, Kind, Result, Violation
 
 NEVER_EXPECTED = INFRASTRUCTURE_KINDS | {Kind.STOPPED_EARLY, Kind.GIVEN_UP}
 """These stand for work that was not done."""
+_EXCEPTION_NAME = re.compile(r"\w*(Error|Exception|Warning|Failed)(:|$)")
 _NO_ANSWER = {
     *(Kind.EXCEPTION, Kind.CRASH, Kind.HANG, Kind.REFUSAL_MISMATCH),
     *(Kind.TEST_ERROR, Kind.NO_REPORT, Kind.NOTHING_RAN),
@@ -64,8 +66,12 @@ class KnownFailure:
         )
 
     def _has_words(self, violation: Violation, result: Result) -> bool:
-        """Words that stand in no violation may stand in the traceback or the output."""
-        if any(self.message in each.message for each in result.violations):
+        """Words that stand in no violation may stand in the traceback or the output.
+
+        Not an exception's name, though: one that was caught or logged is not the one raised.
+        """
+        names_it = violation.kind == Kind.EXCEPTION and _EXCEPTION_NAME.match(self.message)
+        if names_it or any(self.message in each.message for each in result.violations):
             return self.message in violation.message
         return self.message in result.message.removesuffix(result.rerun)
 
@@ -138,7 +144,8 @@ class KnownFailures:
     def _conditions_hold(self, entry: KnownFailure) -> bool:
         """The first package is the one at fault. Without the others, its fault cannot show."""
         others = list(entry.versions.items())[1:]
-        return all(_fits(self._packages.get(name), wanted) for name, wanted in others)
+        installed = entry.versions.keys() <= self._packages.keys()
+        return installed and all(_fits(self._packages[name], wanted) for name, wanted in others)
 
     def _outcome(self, number: int, result: Result) -> str:
         if result.status == "passed":

@@ -18,7 +18,7 @@ from bench.host.config.request import Request
 from bench.host.reports.terminal import Terminal
 from bench.host.schedule.preparation import adopt_request
 from bench.host.store.folders import hold_folder
-from bench.host.store.origin import all_facts, differences, mixture, source_digests
+from bench.host.store.origin import all_facts, by_name, differences, file_digests, mixture
 from bench.host.store.record import RunState, SlurmJob
 from bench.host.store.target_run import CaseSeed, TargetRun, as_lines
 from bench.host.verdict.known_failures import apply_known, known_failures, shipped_for
@@ -100,7 +100,7 @@ class Execution:
     def _check_plugins(self) -> None:
         """New ranks load the plug-ins again, so an edit would mix two versions in one run."""
         run, plugins = self._run, self._request.job.plugins
-        now = source_digests([path for path in plugins if Path(path).is_file()])
+        now = by_name(file_digests([path for path in plugins if Path(path).is_file()]))
         edits = differences({name: run.record.sources.get(name) for name in now}, now)
         if edits and run.results:
             run.record.doubts.append(f"the run mixes two versions of code ({'; '.join(edits)})")

@@ -1,8 +1,10 @@
 """What a run's results depend on. Results are put together only if all of it is the same."""
 
+import ast
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -41,21 +43,56 @@ def _source_files(root: Path) -> Iterator[Path]:
         yield from (p for p in paths if p.suffix in _SOURCE_SUFFIXES and p.is_file())
 
 
+def _imported_beside(plugins: Iterable[Path]) -> list[Path]:
+    """The files and packages in the plug-ins' own folders that they import, directly or not."""
+    found, waiting = [], [path.resolve() for path in plugins]
+    for path in waiting:
+        for name in _imported_names(path):
+            for module in (path.with_name(f"{name}.py"), path.with_name(name)):
+                is_code = (module.suffix and module.is_file()) or (module / "__init__.py").is_file()
+                if is_code and module not in waiting and name != "bench":
+                    found.append(module)
+                    waiting.append(module)
+    return found
+
+
+def _imported_names(path: Path) -> Iterator[str]:
+    with suppress(OSError, SyntaxError, ValueError):  # Loading the plug-in will say what is wrong.
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield node.module.partition(".")[0]
+
+
 def harness_digest() -> str:
     return _digest(harness.PACKAGE, harness.files().values())
 
 
+def file_digests(plugins: Sequence[str]) -> list[tuple[str, str]]:
+    """Of the plug-ins, and the modules beside them that they import."""
+    paths = list(map(Path, plugins))
+    files = [("plug-in", path) for path in paths]
+    files += [("module", path) for path in _imported_beside(paths) if path.is_file()]
+    return [(f"{what} {path.name}", _digest(path, [path])) for what, path in files]
+
+
 def source_digests(plugins: Sequence[str], mounts: Sequence[Path] = ()) -> dict[str, str]:
-    """By name, since two machines may keep the same files in different folders."""
-    digests = [(f"plug-in {path.name}", _digest(path, [path])) for path in map(Path, plugins)]
-    digests += [
-        (f"working copy {path.name}", _digest(path, _source_files(path)))
-        for path in map(Path.resolve, mounts)
+    """Of those files, and of the packages that are mounted or imported from beside a plug-in."""
+    packages = filter(Path.is_dir, _imported_beside(map(Path, plugins)))
+    folders = dict.fromkeys([*map(Path.resolve, mounts), *packages])
+    digests = [
+        (f"working copy {path.name}", _digest(path, _source_files(path))) for path in folders
     ]
-    by_name: dict[str, str] = {}
+    return by_name(file_digests(plugins) + digests)
+
+
+def by_name(digests: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Since two machines may keep the same files in different folders."""
+    joined: dict[str, str] = {}
     for name, digest in digests:
-        by_name[name] = f"{by_name[name]}+{digest}" if name in by_name else digest
-    return by_name
+        joined[name] = f"{joined[name]}+{digest}" if name in joined else digest
+    return joined
 
 
 def secret_mark(name: str, value: str) -> str:

@@ -29,6 +29,7 @@ def night_before(folder: Path, run: TargetRun) -> TargetRun | None:
         if (
             held
             and _covers(earlier.record, run.record)
+            and (not earlier.record.listed_cases or set(run.planned) <= set(earlier.planned))
             and any(r.ran for r in earlier.everything + earlier.lost)
         ):
             return earlier

@@ -67,11 +67,14 @@ def _is_evidence(result: Result) -> bool:
     return result.red or (result.ran and result.judged > 0)
 
 
+def _picked(record: RunRecord) -> bool:
+    """Who picks out an empty input or a known crash asks for nothing more than that it runs."""
+    return bool(record.listed_cases or record.selection.keyword)
+
+
 def _served(results: Sequence[Result], record: RunRecord) -> bool:
-    # Who picks out an empty input or a known crash asks for nothing more than that it runs.
-    picked = record.listed_cases or record.selection.keyword
     return any(map(_is_evidence, results)) or bool(
-        picked and results and all(r.ran for r in results)
+        _picked(record) and results and all(r.ran for r in results)
     )
 
 
@@ -103,6 +106,14 @@ def _unmet(name: str, results: Sequence[Result], record: RunRecord) -> Iterator[
             yield f"the required provider {name} {_lacks(cases, op)}"
         elif serving and not _served(serving, record):
             yield f"the required provider {name} {_lacks(serving, f'{op} in {SERVING_DTYPE}')}"
+        elif not _picked(record) and (outputs := _never_judged(cases)):
+            yield f"the required provider {name} never had {' or '.join(outputs)} of {op} judged"
+
+
+def _never_judged(results: Sequence[Result]) -> list[str]:
+    """The outputs that had no finite bound in any case that is evidence."""
+    each = [set(result.unjudged) for result in results if _is_evidence(result)]
+    return sorted(set.intersection(*each))
 
 
 def _lacks(results: Sequence[Result], subject: str) -> str:

@@ -194,5 +194,9 @@ class Caller:
         if len(outputs) != len(names) or not all(isinstance(o, torch.Tensor) for o in outputs):
             found = ", ".join(type(output).__name__ for output in outputs[:4]) or "nothing"
             raise ContractError(Kind.WRONG_TYPE, f"returned {found} in place of {', '.join(names)}")
+        for name, output in zip(names, outputs, strict=True):
+            if output.layout != torch.strided or output.is_nested or output.is_quantized:
+                raise ContractError(Kind.WRONG_TYPE, f"{name} is not a plain dense tensor")
         # A functional collective's result is complete once something uses it.
-        return [output.wait() if hasattr(output, "wait") else output for output in outputs]
+        outputs = [output.wait() if hasattr(output, "wait") else output for output in outputs]
+        return [output.resolve_neg() if output.is_neg() else output for output in outputs]

@@ -75,6 +75,7 @@ class Trial:
         try:
             self._platform.clear_launch_error()
             self._platform.synchronize()
+            self._caller.violations.extend(self._caller.arguments.damage())
             earlier = self._judge()
             earlier.healthy = not (graphs or self._platform.compiles_every_call)
         except RuntimeError:  # The device is lost, and with it what the earlier calls returned.

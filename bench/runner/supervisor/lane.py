@@ -167,6 +167,7 @@ def _with_timing(checked: Outcome, timed: Outcome) -> Outcome:
         error_share=checked.error_share,
         elements=checked.elements,
         judged=checked.judged,
+        bounded=checked.bounded,
         departures=checked.departures,
         observed=checked.observed | timed.observed,
     )

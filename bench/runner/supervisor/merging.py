@@ -35,6 +35,9 @@ def merge(case: Case, outcomes: Mapping[int, Outcome]) -> Outcome:
         calls=max(v.calls for v in everyone),
         elements=sum(v.elements for v in everyone),
         judged=sum(v.judged for v in everyone),
+        bounded={
+            name: any(v.bounded.get(name) for v in everyone) for v in everyone for name in v.bounded
+        },
         error_share=largest(*(v.error_share for v in everyone)),
         observed={key: value for v in everyone for key, value in v.observed.items()},
         departures=next((v.departures for v in everyone if v.departures), {}),

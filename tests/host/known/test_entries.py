@@ -210,3 +210,13 @@ def test_a_limit_that_was_left_empty_is_refused(tmp_path):
     )
     with pytest.raises(UsageError, match=r"known.yaml:5: .*`max_error` has no value"):
         load_known([path], "local")
+
+
+def test_an_exception_that_was_caught_is_not_the_one_that_was_raised():
+    case, old = "op/lib/float16/eager/tp1/8-blank", "NotImplementedError: odd width"
+    known = KnownFailures([KnownFailure(case, ["exception"], "LAB-1", old)], "2027-01-01")
+    for raised, status in ((old, "xfailed"), ("RuntimeError: illegal memory access", "error")):
+        axes = ("op", "lib", "float16", "eager", 1, 0)
+        result = Result(case, *axes, "error", kind="exception", message=f"{raised}\n{old}")
+        known.apply(result)
+        assert result.status == status

@@ -5,6 +5,8 @@ import sys
 
 PLUGIN = """
 def set_up():
+    if os.path.exists("never"):
+        import helper
     if os.path.exists("broken"):
         raise ImportError("the library is broken")
 
@@ -15,6 +17,8 @@ provider("all_reduce", name="mine", setup=set_up)(lambda x, group: x)
 def test_resume_reruns_infrastructure_errors_but_only_with_the_same_code_and_stack(bench):
     plugin, broken = bench.plugin(PLUGIN), bench.write("broken", "")
     source = bench.write("library/kernels.py", "VERSION = 1")
+
+    helper = bench.write("helper.py", "K = 2")
 
     def matrix(**env):
         target = {
@@ -34,7 +38,11 @@ def test_resume_reruns_infrastructure_errors_but_only_with_the_same_code_and_sta
     assert (first.code, sorted(r["kind"] for r in stored)) == (3, ["", "library"])
     broken.unlink()
 
-    for path, named in ((plugin, "plug-in plugin.py"), (source, "working copy library")):
+    for path, named in (
+        (plugin, "plug-in plugin.py"),
+        (helper, "module helper.py"),
+        (source, "working copy library"),
+    ):
         text = path.read_text()
         path.write_text(f"{text}\n# edited")
         refused = resume()

@@ -78,6 +78,14 @@ def test_a_loss_outlasts_a_killed_night_and_ends_when_the_case_is_back(nights, r
     assert nights([result("one"), result("two")])[0].lost == []
 
 
+def test_a_night_of_other_named_cases_heals_no_loss(nights, result):
+    nights([result("one")], listed_cases=True)
+    refused = [result("one", status="skipped", kind="unsupported")]
+    assert len(nights(refused, listed_cases=True)[0].lost) == 1
+    assert nights([result("two")], listed_cases=True)[0].lost == []
+    assert len(nights(refused, listed_cases=True)[0].lost) == 1
+
+
 def test_a_renamed_parameter_of_format_1_is_no_loss(result, finished):
     old = finished(Path("a"), [result("8-normal-alpha0.333333")], harness="")
     new = finished(Path("a"), [result(f"8-normal-alpha{1 / 3}")])

@@ -25,6 +25,8 @@ NO_SUCH_HARDWARE = {"status": "skipped", "kind": "platform"}
         ([REFUSED, EMPTY], [], "had no output of all_reduce judged: no"),
         ([UNJUDGED, EMPTY], [], "had no output of all_reduce judged: no bound"),
         ([EMPTY], [], "had no output of all_reduce judged: every output was empty"),
+        ([JUDGED | {"unjudged": ["ids"]}], [JUDGED], None),
+        ([], [JUDGED | {"unjudged": ["ids"]}, EMPTY], "never had ids of all_reduce judged"),
         ([KNOWN_CRASH], [], "had no output of all_reduce judged: SIGSEGV"),
     ],
 )

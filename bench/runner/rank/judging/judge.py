@@ -118,7 +118,12 @@ class Judge:
             message = f"{name} is {got.dtype}, expected {encoding.dtype}"
             yield Violation(Kind.WRONG_DTYPE, message, name)
         undecodable = isinstance(encoding, Packed) and got.dtype != encoding.dtype
-        if list(got.shape) != shape or got.is_meta or got.is_complex() or undecodable:
+        comparable = [n for n in got.shape if n != 1] == [n for n in shape if n != 1]
+        if not comparable or got.is_meta or got.is_complex() or undecodable:
+            return
+        if list(got.shape) != shape:  # An axis of length 1 too many or too few hides no value.
+            pieces = pieces_of(encoding.values(got.reshape(shape)), expected, axis)
+            yield from self._check_values(record, index, pieces, earlier) if got.numel() else ()
             return
         if expected.strides and got.numel() and not sample.tiled:
             strides = zip(shape, record.strides[index], expected.strides, strict=True)
@@ -135,6 +140,10 @@ class Judge:
             judged_output = JudgedOutput(got, expected.judged_share() * math.prod(full), bits)
             self._judged.setdefault((record.payload, index), judged_output)
         self.outcome.judged += judged_output.elements
+        if got.numel():
+            self.outcome.bounded[name] = (
+                self.outcome.bounded.get(name) or judged_output.elements > 0
+            )
         self._digests.append(judged_output.digest)
         if index < len(record.kept) and not _identical(record.kept[index].to(got.device), got):
             yield Violation(Kind.RESULT_OVERWRITTEN, f"{name} changed after the call", name)
