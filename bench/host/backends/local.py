@@ -42,7 +42,8 @@ class LocalInterpreter(Interpreter):
             # Another interpreter must see this package, and none of its neighbours.
             Path(folder, "bench").symlink_to(harness.PACKAGE)
             env = {**os.environ, **self.env}
-            paths = [*map(str, (folder, *self.mounts)), env.get("PYTHONPATH", "")]
+            copies = [path.absolute() for path in self.mounts]
+            paths = [*map(str, (folder, *copies)), env.get("PYTHONPATH", "")]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             yield from output_of([str(self.python), "-P", *arguments], env, foreground=foreground)
 

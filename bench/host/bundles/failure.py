@@ -12,9 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.host.backends.engine.backend import EngineBackend
+from bench.host.backends import backend_of
 from bench.host.backends.event_stream import events
-from bench.host.backends.kubernetes.backend import KubernetesBackend
 from bench.host.backends.local import LocalBackend
 from bench.host.backends.protocol import Backend, Interpreter
 from bench.host.config.overrides import Overrides
@@ -22,7 +21,7 @@ from bench.host.config.request import Request
 from bench.host.config.target import Target
 from bench.host.store.origin import stack_settings
 from bench.host.store.record import ImageRecord
-from bench.host.store.request_file import stored_request
+from bench.host.store.request_file import stored_mounts, stored_request
 from bench.host.store.target_run import TargetRun, load_runs
 from bench.host.verdict.causes import by_cause
 from bench.model.errors import UsageError, unknown
@@ -63,6 +62,7 @@ class Failure:
     run: TargetRun
     result: Result
     extra_env: Mapping[str, str]
+    given_mounts: Sequence[Path] = ()
     elsewhere: Sequence["Failure"] = ()
     """The same cause, on each other target that has it."""
 
@@ -85,6 +85,15 @@ class Failure:
     def redact(self) -> Redactor:
         return Redactor([*secrets_in(os.environ), *secrets_in(self.secret_env, self.secret_env)])
 
+    @cached_property
+    def mounts(self) -> Sequence[Path]:
+        """The working copies given by hand, or else the run's. The failure may lie in one."""
+        mounts = self.given_mounts or stored_mounts(self.run.folder)
+        for path in mounts:
+            if not path.is_dir():
+                raise UsageError(f"the working copy {path} is not there; name it with --mount")
+        return mounts
+
     @property
     def image(self) -> ImageRecord | None:
         return self.run.record.image
@@ -103,8 +112,9 @@ class Failure:
     @cached_property
     def _request(self) -> Request | None:
         """None where the run's matrix is not at hand, as on another machine."""
+        overrides = Overrides(mounts=self.mounts)
         try:
-            return stored_request(self.run.folder, Overrides(), plugins=self.plugins)
+            return stored_request(self.run.folder, overrides, plugins=self.plugins)
         except UsageError:
             return None
 
@@ -143,11 +153,12 @@ class Failure:
     def backend(self, python: Path | None) -> Backend:
         """The run's own image, or else an interpreter of this host: `python`, or the run's."""
         if self.image:
-            target = self.target
-            if target.kubernetes:
-                return KubernetesBackend("repro", target, target.kubernetes, image=self.image)
-            return EngineBackend(target, image=self.image)
-        return LocalBackend(python or self._python, env=self.env | self.secret_env)
+            return backend_of(self.request_for(self.target), self.image)
+        env = self.env | self.secret_env
+        return LocalBackend(python or self._python, mounts=self.mounts, env=env)
+
+    def request_for(self, target: Target) -> Request:
+        return Request(self.run.target, target, Job(), Overrides(mounts=self.mounts))
 
     def investigate(self, python: Interpreter, tries: int, seconds: float | None) -> Findings:
         result = self.result
@@ -183,7 +194,11 @@ class Failure:
 
 
 def failures(
-    folder: Path, case: str | None, target: str | None, variables: Sequence[str]
+    folder: Path,
+    case: str | None,
+    target: str | None,
+    variables: Sequence[str],
+    mounts: Sequence[Path] = (),
 ) -> list[Failure]:
     """The named case on the first target where it is red; with no case, one for each cause."""
     if malformed := [text for text in variables if not re.match(r"\w+=", text)]:
@@ -203,7 +218,9 @@ def failures(
     for group in by_cause(wrong):
         quickest = {r.target: r for r in sorted(group, key=lambda r: r.seconds, reverse=True)}
         first, *others = (
-            Failure(run, quickest[name], env) for name, run in by_target.items() if name in quickest
+            Failure(run, quickest[name], env, mounts)
+            for name, run in by_target.items()
+            if name in quickest
         )
         found.append(replace(first, elsewhere=others))
     if case and not found:

@@ -115,7 +115,7 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
     base = image and (image.base_digest or image.base)
     actual = scrub(redact(shrunk.message.partition("\n--- rank")[0]))
     commands = []
-    if image:
+    if image and not failure.mounts:
         first = (
             "docker load --input image.tar   # if you were sent one"
             if tag
@@ -143,6 +143,7 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
         },
         "env": failure.env,
         "secrets": sorted({*failure.run.record.secrets, *failure.secret_env}),
+        "working_copies": [path.resolve().name for path in failure.mounts],
         "users_files": list(users_files),
         "files": findings.files,
         "formula": printable(redact(shrunk.formula)),

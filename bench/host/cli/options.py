@@ -231,6 +231,10 @@ class FailureOptions(OptionGroup):
     env: Annotated[
         list[str] | None, Option("--env", help="NAME=VALUE that the failure needs. Repeatable.")
     ] = None
+    mounts: Annotated[
+        list[Path] | None,
+        Option("--mount", help="A working copy for PYTHONPATH. Repeatable.  [default: the run's]"),
+    ] = None
 
 
 class BundleOptions(FailureOptions):

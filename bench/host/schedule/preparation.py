@@ -37,6 +37,7 @@ _IF_INSTALLED = ". If a package of the target registers it, give the target `ent
 def prepare(request: Request) -> RunRecord:
     """Find bad input before a job is queued or a large image built."""
     target, job = request.target, request.job
+    backend_of(request)  # It refuses what it cannot do.
     if request.has_only_built_in_providers and request.only is None:
         from bench.planning.plan import check_selection
 

@@ -39,6 +39,14 @@ def store_request(request: Request, folder: Path) -> None:
     write_atomically(folder / "request.json", text + "\n")
 
 
+def stored_mounts(folder: Path) -> Sequence[Path]:
+    """The working copies that the target in this folder ran with. A merged run names none."""
+    try:
+        return decode(StoredRequest, (folder / "request.json").read_bytes()).overrides.mounts
+    except (OSError, ValueError):
+        return ()
+
+
 def stored_request(
     folder: Path, overrides: Overrides, name: str | None = None, **job_options: Any
 ) -> Request:

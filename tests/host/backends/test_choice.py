@@ -33,10 +33,15 @@ def test_the_keys_choose_the_back_end(keys, has_queue, has_image, checks):
     assert [check.name for check in chosen.checks()] == checks
 
 
-@pytest.mark.parametrize("keys", [SRUN, {"python": "p", **SRUN}])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        SRUN,
+        {"python": "p", **SRUN},
+        {"base": "b", "engine": "ssh://node1"},
+        {"base": "b", "kubernetes": {"registry": "localhost:5000"}},
+    ],
+)
 def test_a_working_copy_that_would_not_reach_the_node_is_refused(keys):
-    with (
-        pytest.raises(UsageError, match="--mount needs"),
-        backend(keys, mounts=[Path()]).open(print),
-    ):
-        pass
+    with pytest.raises(UsageError, match="--mount needs"):
+        backend(keys, mounts=[Path()])

@@ -89,14 +89,20 @@ def test_a_built_in_adapter_gives_the_librarys_own_call(bench, root):
     kernel = library / "aiter/ops/activation.py"
     kernel.write_text(f"{kernel.read_text()}    if len(out) > 2:  # the bug\n        out[-1] = 0\n")
     case = "silu_and_mul/aiter/float16/eager/tp1/83x512-normal"
-    run = bench.run("--plugin", standins / "as_gfx942.py", "--mount", library, "--case", case)
-    bench.env["PYTHONPATH"] += f"{os.pathsep}{library}"
+    run = bench.run("--plugin", standins / "as_gfx942.py", "--mount", "library", "--case", case)
     bundle, _ = make_bundle(bench, run)
+    assert "your copy of `library` on `PYTHONPATH`" in (bundle / "README.md").read_text()
     assert "aiter.ops.activation.silu_and_mul(t1, x)" in short_script(bundle)
     assert run_minimal(bundle, library).returncode == 1
     assert run_minimal(bundle).returncode == 2
     mend(kernel)
     assert run_minimal(bundle, library).returncode == 0
+
+    library.rename(bench.folder / "moved")
+    lost = bench("repro", run.out, "--out", "again")
+    assert lost.code == 2 and "name it with --mount" in lost.text
+    mended = bench("repro", run.out, "--out", "again", "--mount", "moved", "--tries", 1)
+    assert mended.code == 1 and "the last try was passed" in mended.text
 
 
 SUM = """

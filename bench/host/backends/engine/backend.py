@@ -26,7 +26,7 @@ from bench.host.devices.checks import check_devices
 from bench.host.devices.driver import CudaNeed, check_host_driver
 from bench.host.devices.leases import lease, passthrough_of, preferred, usual_passthrough
 from bench.host.store.record import ImageRecord
-from bench.model.errors import InfrastructureError, UsageError
+from bench.model.errors import InfrastructureError
 from bench.model.nodes import HOST_NAME, host_name
 
 
@@ -74,8 +74,6 @@ class EngineBackend(Backend):
         self, say: Say, shared: Path = Path(), with_devices: bool = True
     ) -> Iterator[ContainerInterpreter]:
         target, remote = self.target, self.target.engine
-        if self.mounts and remote:
-            raise UsageError("--mount needs a target that runs on this host")
         with ExitStack() as stack:
             devices = stack.enter_context(lease(target, say, remote)) if with_devices else []
             passthrough = (

@@ -28,7 +28,6 @@ class KubernetesBackend(Backend):
     name: str
     target: Target
     settings: Kubernetes
-    mounts: Sequence[Path] = ()
     image: ImageRecord | None = None
     """An earlier run's, in place of one that is built now."""
 
@@ -44,8 +43,6 @@ class KubernetesBackend(Backend):
     def open(
         self, say: Say, shared: Path = Path(), with_devices: bool = True
     ) -> Iterator[Interpreter]:
-        if self.mounts:
-            raise UsageError("--mount needs a target that runs on this host")
         if not with_devices:
             with self._builder.open(say, shared, with_devices) as python:
                 yield python

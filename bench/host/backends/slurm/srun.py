@@ -11,7 +11,6 @@ from bench.host.backends.command import Chunks, output_of
 from bench.host.backends.protocol import Backend, Interpreter, Say
 from bench.host.backends.slurm.steps import inherited, run_step
 from bench.host.config.target import Slurm, Target
-from bench.model.errors import UsageError
 from bench.model.nodes import INDEX
 from bench.system import harness
 from bench.system.scratch import copy_files, scratch_folder
@@ -27,14 +26,11 @@ _OF_THIS_PYTHON = ("PYTHONPATH", "PYTHONHOME")
 class SrunBackend(Backend):
     target: Target
     slurm: Slurm
-    mounts: Sequence[Path] = ()
 
     @contextmanager
     def open(
         self, say: Say, shared: Path = Path(), with_devices: bool = True
     ) -> Iterator[Interpreter]:
-        if self.mounts:
-            raise UsageError("--mount needs a target that runs on this host")
         with scratch_folder(shared, ".harness-") as folder:
             copy_files(harness.files(), folder)
             yield SrunInterpreter(self.target, self.slurm, folder)

@@ -9,19 +9,17 @@ from bench.host.bundles.bisection import narrow
 from bench.host.bundles.failure import failures
 from bench.host.cli.options import FailureOptions
 from bench.host.config.matrix import load_matrix
-from bench.host.config.request import Request
 from bench.host.reports.terminal import Terminal
 from bench.host.store.origin import changed_facts
 from bench.model.errors import BenchError, Exit, UsageError
 from bench.model.events import Confirmed
 from bench.model.investigation import tries_needed
-from bench.model.job import Job
 
 
 def bisect(
     run: Path, case: str, bases: Sequence[str], matrix: Path | None, options: FailureOptions
 ) -> Exit:
-    (failure,) = failures(run, case, options.target, options.env or [])
+    (failure,) = failures(run, case, options.target, options.env or [], options.mounts or [])
     if len(bases) < 2:
         raise UsageError("--bases takes two or more images, the oldest first")
     if matrix:
@@ -37,7 +35,7 @@ def bisect(
     def is_bad(position: int) -> bool | None:
         nonlocal tries
         base = bases[position]
-        request = Request(failure.run.target, target.model_copy(update={"base": base}), Job())
+        request = failure.request_for(target.model_copy(update={"base": base}))
         try:
             with backend_of(request).open(partial(terminal.say, base)) as python:
                 outcome = seen[position] = failure.investigate(python, tries, None).confirmed

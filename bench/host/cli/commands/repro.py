@@ -16,12 +16,14 @@ from bench.system.privacy import credentials_in
 
 
 def repro(run: Path, case: str | None, out: Path, options: BundleOptions) -> Exit:
-    found = failures(run, case, options.target, options.env or [])
+    found = failures(run, case, options.target, options.env or [], options.mounts or [])
     terminal, code = Terminal(), Exit.GREEN
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} is not an empty folder; a bundle never overwrites anything")
     if options.save and not (options.image and all(failure.image for failure in found)):
         raise UsageError("--save needs an image, and a run without a container has none")
+    if options.save and any(failure.mounts for failure in found):
+        raise UsageError("--save needs an image, and none would hold the run's working copies")
     if not found:
         raise UsageError("the run has no failure to reproduce")
     for number, cause in enumerate(found, 1):
@@ -56,6 +58,8 @@ def _bundle(failure: Failure, folder: Path, options: BundleOptions, terminal: Te
         terminal.print(
             "  its ranks lay on several nodes; here they are divided alike, on one machine"
         )
+    for path in failure.mounts:
+        terminal.print(f"  with the working copy {path}, as it is now; the bundle will not hold it")
     with failure.backend(options.python).open(say) as python:
         findings = failure.investigate(python, options.tries, options.budget)
     seen, shrunk = findings.confirmed, findings.shrunk
@@ -73,6 +77,9 @@ def _bundle(failure: Failure, folder: Path, options: BundleOptions, terminal: Te
         terminal.print(f"  {line}")
 
     stack = failure.image.stack if options.image and failure.image else None
+    if stack and failure.mounts:
+        terminal.print("  no image: it would lack the working copy", "yellow")
+        stack = None
     if stack and credentials_in(findings.files["requirements.txt"].decode()):
         terminal.print("  no image: the run's own holds a credential in a package's URL", "yellow")
         stack = None
