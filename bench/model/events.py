@@ -138,6 +138,8 @@ class Shrunk:
     minimal: Minimal = Minimal("the run's image is from an earlier release of the bench")
     plugins: list[int] | None = None
     """The positions, among the job's, of those that the cases need."""
+    libraries: list[str] = field(default_factory=list)
+    """The installed packages that the provider uses."""
     formula: str = ""
     inputs: str = ""
     comparison: str = ""

@@ -9,6 +9,7 @@ from bench.model.cases import Case
 from bench.model.errors import InfrastructureError
 from bench.model.job import Job
 from bench.model.results import Kind, Result
+from bench.repro.libraries import libraries_of
 from bench.runner.messages import CheckCase, RankConfig
 from bench.runner.outcomes import Outcome, to_result
 from bench.runner.rank.trial import Trial
@@ -19,11 +20,6 @@ from bench.runner.supervisor.inspector import Inspector, set_up
 from bench.runner.supervisor.memory_checks import MemoryChecks
 from bench.runner.supervisor.obstacles import case_obstacle
 from bench.runner.supervisor.pool import RankPool
-
-
-def _needs_libraries(case: Case) -> bool:
-    provider = registry.PROVIDERS.get((case.op, case.provider))
-    return bool(provider and provider.libraries)
 
 
 def _known_to(config: RankConfig, runs: Sequence[SeededCase]) -> list[SeededCase]:
@@ -40,7 +36,7 @@ class Attempts:
         self.inspector, self.pool, self._timeout = inspector, pool, timeout
 
     def starts_slowly(self, case: Case) -> bool:
-        return self.pool.platform.name != "cpu" or self.inspector.call(_needs_libraries, case)
+        return self.pool.platform.name != "cpu" or bool(self.inspector.call(libraries_of, case))
 
     def run(
         self,

@@ -15,9 +15,10 @@ from bench.planning.changes import mended
 from bench.planning.named import case_named
 from bench.repro import export
 from bench.repro.attempts import Attempts, attempts
+from bench.repro.libraries import packages_of
 from bench.repro.matching import FailureMatcher
 from bench.repro.minimal.making import obstacle, record_and_write
-from bench.repro.shrink import Shrinker, elements, usual_parameters
+from bench.repro.shrink import Shrinker, axis_names, elements, usual_parameters
 from bench.runner.event_stream import EventStream
 from bench.runner.supervisor import software
 from bench.runner.supervisor.batches import SeededCase
@@ -87,7 +88,7 @@ def _shrink_and_export(
     usual = ask(usual_parameters, runs[-1][0])
     shrinker = Shrinker(runs, fails, lambda case: ask(mended, case), seconds, usual)
     shrinker.shrink()
-    needs = shrinker.needs()
+    needs = shrinker.needs(partial(ask, axis_names))
     took, out_of_time = time.monotonic() - began, shrinker.out_of_time
     # Warm ranks or luck may have helped a late version to fail; step back until one holds.
     tries = max(min(rate[1], 3 if matcher.starts_slowly else 10), repeats)
@@ -125,6 +126,7 @@ def _shrink_and_export(
             out_of_time=out_of_time,
             minimal=report.minimal,
             plugins=plugins,
+            libraries=ask(packages_of, case),
             formula=ask(export.formula, case),
             inputs=report.exhibit.inputs,
             comparison=report.exhibit.comparison,

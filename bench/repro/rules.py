@@ -1,6 +1,7 @@
 """Puts into words which sizes fail."""
 
 from collections.abc import Mapping
+from itertools import combinations
 
 PROBED_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33, 64, 128, 129)
 MODULI = (2, 4, 8, 16, 32, 64, 128)
@@ -44,6 +45,9 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
                 if rest
                 else f"is a multiple of {modulus}"
             )
+    for fine, coarse in combinations(MODULI, 2):  # A check for whole tiles that asks too little.
+        if all(failed == (size % fine == 0 != size % coarse) for size, failed in fails.items()):
+            return f"is a multiple of {fine} and not of {coarse}"
     if passing[0] < failing[0]:
         for modulus in MODULI:
             if all(fails[size] == bool(size % modulus) for size in fails if size >= failing[0]):

@@ -30,6 +30,16 @@ def usual_parameters(case: Case) -> dict[str, Any]:
     return op.parameters(op.upstream()[0]) if op.params else {}
 
 
+def axis_names(case: Case) -> list[str]:
+    """For each axis of the shape, its length in words."""
+    op, count = OPS[case.op], len(case.sample.shape)
+    if len(op.dims) <= 2:
+        return [*(f"the length of axis {axis}" for axis in range(count - 1)), "the length"]
+    sizes = op.sizes(case.sample)
+    dims = [dim.name for dim in op.dims for _ in range(len(sizes[dim.name]) if dim.axes else 1)]
+    return [f"the length of axis {axis} ({dim})" for axis, dim in enumerate(dims)]
+
+
 def elements(case: Case) -> int:
     """In the tensors that one rank is given."""
     return sum(map(math.prod, shapes_on_rank(case, case.sample).values()))
@@ -167,7 +177,7 @@ class Shrinker:
                     break
         return self._case is not start
 
-    def needs(self) -> list[str]:
+    def needs(self, names_of: Callable[[Case], list[str]] = axis_names) -> list[str]:
         """What the smallest version depends on. Only what was seen to pass without is listed."""
         *earlier, (case, seed) = self.trail[-1]
         found = [f"only after {len(earlier)} earlier case(s) on the same ranks"] if earlier else []
@@ -175,7 +185,7 @@ class Shrinker:
             plainer = self._fitted(options[-1]) if options else None
             if plainer and self._outcome(plainer, seed) is False:
                 found.append(f"only with {trait}")
-        shape = case.sample.shape
+        shape, names = case.sample.shape, names_of(case)
         for axis in reversed(range(len(shape))):
             outcomes = {shape[axis]: True}
             for size in sizes_to_probe(shape[axis]):
@@ -185,7 +195,8 @@ class Shrinker:
                     continue
                 if (outcome := self._outcome(probe, seed)) is not None:
                     outcomes.setdefault(probe.sample.shape[axis], outcome)
+            if self.out_of_time:  # Some rule or other would fit the few sizes that were tried.
+                break
             if (rule := rule_for(outcomes)) and not any(n.endswith(rule) for n in found):
-                name = "the length" if axis == len(shape) - 1 else f"the length of axis {axis}"
-                found.append(f"only when {name} {rule}")
+                found.append(f"only when {names[axis]} {rule}")
         return found

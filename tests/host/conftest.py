@@ -185,7 +185,7 @@ class Session:
 @contextmanager
 def _session(bench, *words):
     ours, theirs = pty.openpty()
-    command = ["setsid", "--ctty", sys.executable, "-m", "bench", "run", *map(str, words)]
+    command = ["setsid", "--ctty", sys.executable, *map(str, words)]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     env = bench.env | {"TERM": "dumb"}
     with subprocess.Popen(command, cwd=bench.folder, env=env, **streams) as process:
@@ -200,6 +200,12 @@ def _session(bench, *words):
 
 
 @pytest.fixture
-def at_a_terminal(bench):
-    """Starts `bench run` with these words on a terminal of its own."""
+def on_a_terminal(bench):
+    """Starts Python with these words on a terminal of its own."""
     return partial(_session, bench)
+
+
+@pytest.fixture
+def at_a_terminal(on_a_terminal):
+    """The same for `bench run`."""
+    return partial(on_a_terminal, "-m", "bench", "run")

@@ -55,6 +55,24 @@ def test_a_tail_bug_of_large_inputs_is_told_with_both_its_conditions(limit, vect
     ]
 
 
+def test_an_axis_of_a_matmul_is_named_and_no_rule_is_guessed_once_the_time_is_over():
+    def fails(runs, _):
+        return runs[-1][0].sample.shape[1] % 8 != 0
+
+    runs = [(Case("matmul", "mine", "float16", "eager", 1, Sample((3, 20, 5))), 0)]
+    assert Shrinker(runs, fails, mended, 60, usual={}).needs() == [
+        "only when the length of axis 1 (depth) is not a multiple of 8"
+    ]
+
+    def fails_until_the_time_is_over(runs, _):
+        if runs[-1][0].sample.shape[1] == 8:
+            hurried._deadline = 0
+        return fails(runs, _)
+
+    hurried = Shrinker(runs, fails_until_the_time_is_over, mended, 60, usual={})
+    assert hurried.needs() == []
+
+
 def test_rules():
     def rule(fails):
         return rule_for({size: fails(size) for size in PROBED_SIZES})
@@ -62,6 +80,7 @@ def test_rules():
     assert rule(lambda size: size % 8 != 0) == "is not a multiple of 8"
     assert rule(lambda size: size > 32) == "is at least 33"
     assert rule(lambda size: size % 8 == 1) == "leaves 1 when divided by 8"
+    assert rule(lambda size: size % 2 == 0 != size % 32) == "is a multiple of 2 and not of 32"
     assert rule(lambda size: size in (3, 64)) is None
     assert rule(lambda size: True) is None
 

@@ -7,7 +7,7 @@ import re
 import shlex
 import socket
 import tokenize
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
@@ -153,7 +153,7 @@ def bundle_files(failure: Failure, findings: Findings, tag: str | None) -> dict[
         "base": base,
         "has_requirements": bool(findings.files["requirements.txt"].strip()),
         "docker_run": "\n".join(commands),
-        "facts": _facts(seen, image),
+        "facts": _facts(seen, image, shrunk.libraries),
     }
     templates = _templates()
     rendered = {
@@ -174,14 +174,18 @@ def _hardware_of(failure: Failure) -> str:
     return f"{hardware.name} ({hardware.arch})"
 
 
-def _facts(seen: Confirmed, image: ImageRecord | None) -> str:
+def _facts(seen: Confirmed, image: ImageRecord | None, libraries: Sequence[str]) -> str:
     hardware, torch = seen.hardware, seen.torch
     facts = {
         "hardware": f"{hardware.name} ({hardware.arch})",
         "driver": hardware.driver,
         "base image": image and f"{image.base} ({image.base_digest or image.base_id})",
         "python": seen.python,
-        **{name: version for name, version in seen.packages.items() if _STACK.match(name)},
+        **{
+            name: version
+            for name, version in seen.packages.items()
+            if _STACK.match(name) or name in libraries
+        },
         "cuda": torch and torch.cuda,
         "hip": torch and torch.hip,
     }

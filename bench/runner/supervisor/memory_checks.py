@@ -110,7 +110,7 @@ class MemoryChecks:
         if again.status == "passed":
             again = self._pool.run(self._command, self._allowance)
         for alone in [(), *((edge,) for edge in edges)]:
-            if again.status != "passed" or not again.healthy:
+            if again.red or not again.healthy:
                 break
             tried, again = list(alone), self._call([Repeat(alone)], judged=False)
         self._pool.stop()

@@ -4,6 +4,7 @@ import socket
 import statistics
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -57,6 +58,24 @@ def test_a_wrong_tail_is_shrunk_explained_and_replayed(bench):
     assert script(bundle).returncode == 0
     (bundle / "plugins/plugin.py").write_text("import a_library_that_is_not_here")
     assert script(bundle).returncode == 2
+
+
+def test_a_bundle_names_the_plug_ins_libraries_and_stops_at_a_breakpoint(bench, on_a_terminal):
+    plugin = bench.plugin(f"import yaml\n{FAULTY.format(when=True, act='total += 1')}")
+    run = bench.run("--plugin", plugin, "--case", "all_reduce/mine/float32/eager/tp1/3-normal")
+    made = bench("repro", run.out, "--out", "bug", "--tries", 1, "--budget", 0)
+    assert made.code == 0, made.text
+    (bundle,) = (bench.folder / "bug").iterdir()
+    assert f"\npyyaml: {version('pyyaml')}\n" in (bundle / "README.md").read_text()
+
+    copy = bundle / "plugins/plugin.py"
+    copy.write_text(copy.read_text().replace("total += 1", "breakpoint()"))
+    with on_a_terminal(bundle / "repro.py", "--debug") as user:
+        user.until("(Pdb)")
+        assert "(3,)" in user.ask("p tuple(x.shape)")
+        user.type("continue")
+        user.until("passed all_reduce/mine/")
+        assert user.process.wait(60) == 0
 
 
 @pytest.mark.rig
