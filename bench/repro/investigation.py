@@ -88,7 +88,7 @@ def _shrink_and_export(
     usual = ask(usual_parameters, runs[-1][0])
     shrinker = Shrinker(runs, fails, lambda case: ask(mended, case), seconds, usual)
     shrinker.shrink()
-    needs = shrinker.needs(partial(ask, axis_names))
+    needs = shrinker.needs(lambda case: ask(axis_names, case))
     took, out_of_time = time.monotonic() - began, shrinker.out_of_time
     # Warm ranks or luck may have helped a late version to fail; step back until one holds.
     tries = max(min(rate[1], 3 if matcher.starts_slowly else 10), repeats)

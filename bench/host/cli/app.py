@@ -56,7 +56,7 @@ def _options(
 @app.command(
     "nightly",
     cls=OnceOnly,
-    help="Run targets side by side, under a deadline; all if none is named.",
+    help="Run all targets, or those named, side by side.",
 )
 @for_typer
 def _run(
@@ -104,7 +104,7 @@ def _report(
 @app.command("known")
 @for_typer
 def _known(run: RunFolder) -> int:
-    """Print the narrowest known-failure entries for a run's red results."""
+    """Draft known-failure entries for a run's red results."""
     from bench.host.cli.commands.known import known
 
     return known(run)
@@ -116,7 +116,7 @@ def _accept(
     run: Annotated[Path | None, Argument(help="[default: the latest night]")] = None,
     targets: Annotated[list[str] | None, Argument(help="[default: all that lost any]")] = None,
 ) -> int:
-    """Accept the coverage that a night lost, so that later nights can be green."""
+    """Accept the coverage that a night lost. Later nights can then be green."""
     from bench.host.cli.commands.accept import accept
 
     return accept(run, targets or [])
@@ -140,7 +140,7 @@ def _history(
     whole: Annotated[bool, Option("--all", help="Cut no list short.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print all findings as JSON.")] = False,
 ) -> int:
-    """Say since when each cause is red, and find flakes, slowdowns and bad cards."""
+    """Read many nights together. Finds first red nights, flakes, slowdowns and bad cards."""
     from bench.host.cli.commands.history import history
 
     return history(folder, target or [], nights, whole, as_json)
@@ -149,7 +149,7 @@ def _history(
 @app.command("prune")
 @for_typer
 def _prune(options: PruneOptions, folder: Nights = None) -> int:
-    """Show which old runs, images and caches can go; with --yes, delete them."""
+    """Show which old runs, images and caches can go. With --yes, delete them."""
     from bench.host.cli.commands.prune import prune
 
     return prune(folder, options)
