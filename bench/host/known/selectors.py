@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from bench.host.known.traits import Traits
@@ -21,6 +21,7 @@ def selectors(red: set[str], others: set[str]) -> Iterator[tuple[str, dict[str, 
         chosen, covered = _rule(left, others, traits)
         if len(covered) < FEWEST_FOR_A_RULE:
             break
+        chosen = _without_repeats(chosen, traits.values())
         yield pattern, _when(chosen, [Traits.of(case_id) for case_id in covered])
         left -= covered
     for case_id in sorted(left):
@@ -36,6 +37,7 @@ def _statements(traits: Traits) -> set[Statement]:
     for name, number in traits.numbers.items():
         if name in ("rows", "width"):
             found |= {(name, f"not a multiple of {step}") for step in _STEPS if number % step}
+            found |= {(name, f"one past a multiple of {n}") for n in _STEPS[1:] if number % n == 1}
         if name in ("rows", "width", "elements"):
             found |= {(name, f"at least {1 << bits}") for bits in range(int(number).bit_length())}
         if not name.startswith(("axis", "elements")):
@@ -62,6 +64,15 @@ def _rule(
         chosen.append(best)
         red, others = ({i for i in ids if best in traits[i]} for ids in (red, others))
     return chosen, red
+
+
+def _without_repeats(chosen: list[Statement], cases: Collection[set[Statement]]) -> list[Statement]:
+    """A later statement, such as an exact width, may say all that an earlier one did."""
+    for statement in [*chosen]:
+        rest = set(chosen) - {statement}
+        if all(statement in traits for traits in cases if rest <= traits):
+            chosen = [each for each in chosen if each != statement]
+    return chosen
 
 
 def _when(chosen: Sequence[Statement], covered: Sequence[Traits]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "at most ": operator.le,
     "a multiple of ": lambda size, step: size % step == 0,
     "not a multiple of ": lambda size, step: size % step != 0,
+    "one past a multiple of ": lambda size, step: size % step == 1,
 }
 _PHRASES: dict[str, Callable[[float], bool]] = {
     "a power of two": lambda size: math.frexp(size)[0] == 0.5,

@@ -1,5 +1,6 @@
 """`bench known`: entries that excuse a run's red results, and as little else as can be said."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,8 @@ from bench.model.results import SOUGHT_ONCE, Kind, Result, Violation
 
 MARGIN = 3
 """Other seeds give other errors. A fault that grows by more than this is news."""
+GROSS, GARBAGE = 0.1, 1e6
+"""Of errors. Memory that was never written reads as NaN in one case, and as 1e36 in the next."""
 _WORDED = (Kind.EXCEPTION, Kind.CRASH, Kind.TEST_ERROR, Kind.TEST_FAILURE, Kind.ILLEGAL_ACCESS)
 _NUMBER_OR_PATH = re.compile(r"(?<![\w.])/\S+|0x[0-9a-f]+|(?<![A-Za-z\d])\d+|\[redacted\]")
 _PACKAGES = {
@@ -57,27 +60,38 @@ def _can_be_expected(result: Result) -> bool:
 
 
 def _entries(run: TargetRun) -> Iterator[Entry]:
-    causes: defaultdict[tuple[object, ...], list[Occurrence]] = defaultdict(list)
+    causes: defaultdict[tuple[object, int], list[Occurrence]] = defaultdict(list)
     ran: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for result in run.everything:
         if result.ran:
             ran[result.op, result.provider].add(result.id)
         for each in result.violations if _can_be_expected(result) else ():
-            # A rounding, a gross error and a NaN are three faults, and must not share a limit.
-            gross = each.nonfinite or (each.error or 0) > 0.1
-            cause = (each.kind, each.output, each.nonfinite, gross, _steady_words(each))
-            causes[result.op, result.provider, *cause].append((result, each))
-    for occurrences in causes.values():
+            symptom = (result.op, result.provider, each.kind, each.output, _steady_words(each))
+            causes[symptom, _grade(each)].append((result, each))
+    for (symptom, grade), occurrences in causes.items():
         result = occurrences[0][0]
         red = {each.id for each, _ in occurrences}
+        # A case that is excused for worse may be selected too, which allows a simpler rule.
+        worse = {
+            each.id
+            for (its_symptom, its_grade), others in causes.items()
+            if its_symptom == symptom and its_grade > grade
+            for each, _ in others
+        }
         chosen: Iterable[tuple[str, Entry]] = [(f"{result.op}/{result.provider}/*", {})]
         if occurrences[0][1].kind not in SOUGHT_ONCE:
-            chosen = selectors(red, ran[result.op, result.provider] - red)
+            chosen = selectors(red, ran[result.op, result.provider] - red - worse)
         for pattern, when in chosen:
             own = [o for o in occurrences if _selects(pattern, when, o[0].id)]
             entry = {"case": pattern, "when": when, **_description(own)}
             entry |= {"versions": _versions(result.provider, run), "reason": _reason(own)}
             yield {key: value for key, value in entry.items() if value not in (None, "", {})}
+
+
+def _grade(violation: Violation) -> int:
+    """A rounding, a gross error and garbage are three faults, and must not share a limit."""
+    error = math.inf if violation.nonfinite else violation.error or 0
+    return (error > GROSS) + (error > GARBAGE)
 
 
 def _steady_words(violation: Violation) -> str:
@@ -94,9 +108,10 @@ def _description(occurrences: Sequence[Occurrence]) -> Entry:
     first = violations[0]
     entry: Entry = {"kind": str(first.kind), "message": _steady_words(first)}
     if first.kind == Kind.WRONG_VALUE:
-        entry |= {"output": first.output, "nonfinite": first.nonfinite or None}
+        nonfinite = any(each.nonfinite for each in violations)
+        entry |= {"output": first.output, "nonfinite": nonfinite or None}
         if first.wrong_share is not None:
-            if not first.nonfinite:  # No finite error is grosser than a NaN.
+            if not nonfinite:  # No finite error is grosser than a NaN.
                 entry["max_error"] = _limit(max(each.error or 0 for each in violations))
             entry["max_wrong"] = min(
                 _rounded_up(MARGIN * max(each.wrong_share or 0 for each in violations)), 1

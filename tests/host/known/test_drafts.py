@@ -72,12 +72,21 @@ def run_with(finished, cases, is_red):
         (lambda case: 0 in case.sample.shape, {"rows": "0"}),
         (lambda case: case.sample.layouts.get("x") == "sliced", {"layout": "x.sliced"}),
         (lambda case: case.sample.shape[-1] % 8, {"width": "not a multiple of 8"}),
+        (lambda case: case.sample.shape[-1] % 128 == 1, {"width": "one past a multiple of 128"}),
     ],
 )
 def test_a_fault_with_one_trait_gets_one_entry(finished, cases, is_red, trait):
     (entry,) = yaml.safe_load(draft([run_with(finished, cases, is_red)]))["known_failures"]
     assert entry["when"].items() >= trait.items()
     assert (entry["versions"], entry["max_error"]) == ({"torch": "==2.13.0"}, 0.03)
+
+
+def test_unwritten_memory_is_one_fault_whether_it_reads_as_nan_or_not(finished, cases):
+    run = run_with(finished, cases, lambda case: case.sample.shape[-1] % 8)
+    for number, result in enumerate(result for result in run.results if result.red):
+        result.violations = [Violation("wrong-value", "off", "output", 1e30, bool(number % 2), 0.5)]
+    (entry,) = yaml.safe_load(draft([run]))["known_failures"]
+    assert (entry["when"]["width"], entry["nonfinite"]) == ("not a multiple of 8", True)
 
 
 @settings(max_examples=10)
