@@ -5,7 +5,6 @@ from pathlib import Path
 
 from bench import platforms
 from bench.inputs.domains import broken_limit
-from bench.inputs.payloads import fills_memory
 from bench.model.cases import Case
 from bench.model.job import Job
 from bench.model.results import Kind
@@ -14,6 +13,7 @@ from bench.platforms.base import make_current
 from bench.registry import PROVIDERS
 from bench.runner.messages import CheckCase, RankConfig
 from bench.runner.outcomes import Outcome, to_result
+from bench.runner.rank.large_trial import is_large
 from bench.runner.supervisor.hangs import allowance
 from bench.runner.supervisor.memory_checks import MemoryChecks
 from bench.runner.supervisor.pool import RankPool
@@ -37,10 +37,6 @@ def planned_cases(kernel: Kernel, suite: str, hardware: Hardware) -> list[Case]:
     return list({case.id: case for case in [*_most_varied_first(quick), *cases]}.values())
 
 
-def is_large(case: Case) -> bool:
-    return fills_memory(case) or "far" in case.sample.layouts.values()
-
-
 def _traits(case: Case) -> set[object]:
     sample = case.sample
     sizes = [(axis, size.bit_length() // 2, size % 2) for axis, size in enumerate(sample.shape)]
@@ -62,7 +58,7 @@ def _most_varied_first(cases: Sequence[Case]) -> Iterator[Case]:
 class _Ranks(RankPool):
     def restart(self, case: Case) -> Outcome:
         """The case is red already. Finding the argument to blame costs new ranks for each."""
-        return Outcome("skipped")
+        return Outcome("error", Kind.START_UP, healthy=False)
 
 
 class BenchSide:

@@ -38,7 +38,7 @@ def preload(
             raise SystemExit(f"the source of {kernel.function} is not that which Triton holds")
         if has_opened_gpu():
             raise SystemExit(f"importing {kernel.module} opened the GPU")
-    driver.reset_active()
+    driver.set_active(None)
     sys.path[:0] = map(str, roots.values())  # Any earlier, a checkout would hide its package.
     tests = dict.fromkeys(k.test_file.removesuffix(".py").replace("/", ".") for k in kernels)
     steps = {name: partial(importlib.import_module, name) for name in [*tests, "torch._dynamo"]}

@@ -13,8 +13,9 @@ from typing import Any
 
 from bench.model.cases import Case
 from bench.model.job import Job
+from bench.runner.rank.large_trial import is_large
 from bench.runner.supervisor.inspector import set_up
-from benchmarks.mutation.bench_side import BenchSide, is_large, planned_cases
+from benchmarks.mutation.bench_side import BenchSide, planned_cases
 from benchmarks.mutation.campaign import Campaign, Round, shuffled
 from benchmarks.mutation.kernels import Kernel
 from benchmarks.mutation.ledger import Ledger
