@@ -1,6 +1,6 @@
 """What a case is, and how it is named."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
@@ -21,6 +21,10 @@ WHOLE_NUMBER_PATTERNS = ("exact", "swing")
 SPLITS = ("halves", "alternate")
 
 Shape = tuple[int, ...]
+
+
+def serving_dtype(dtypes: Iterable[str]) -> str:
+    return min(dtypes, key=SERVING_ORDER.index)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,27 @@ class Sample:
     """Large tensors are put together on the device, from pieces of a short random pool."""
     models: dict[str, list[int]] = field(default_factory=dict, compare=False, repr=False)
     """The served models that make this call, each with its degrees. They are no part of an id."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        params: dict[str, Any] | None = None,
+        values: str = "normal",
+        aim: str = "",
+        layouts: dict[str, str] | None = None,
+        tiled: bool = False,
+        split: str = "",
+        sequence: str = "",
+        calls: int = 0,
+        spliced: bool = False,
+        models: dict[str, list[int]] | None = None,
+    ) -> None:
+        # A frozen dataclass's own takes three times as long, and one plan makes a million samples.
+        own = vars(self)
+        own["shape"], own["params"] = shape, {} if params is None else params
+        own["values"], own["aim"], own["layouts"] = values, aim, {} if layouts is None else layouts
+        own["tiled"], own["split"], own["sequence"], own["calls"] = tiled, split, sequence, calls
+        own["spliced"], own["models"] = spliced, {} if models is None else models
 
     @cached_property
     def name(self) -> str:

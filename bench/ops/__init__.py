@@ -2,7 +2,8 @@
 
 from bench.numerics.formats import FLOAT32
 from bench.ops.checks import Exact, Expected, OneOf, Unchanged
-from bench.ops.contract import OPS, Argument, Op, op_of
+from bench.ops.contract import OPS, Op, op_of
+from bench.ops.declaration import Argument
 from bench.ops.parameters import Flag, Integer, Real, Tuple, Word
 from bench.ops.problem import Problem
 from bench.ops.slicing import Slicing

@@ -9,6 +9,8 @@ from types import EllipsisType
 from bench.model.errors import unknown
 from bench.model.parameters import Value
 
+_NUMBER = (int, float)
+
 
 @dataclass(frozen=True)
 class Parameter(ABC):
@@ -35,7 +37,7 @@ class Real(Parameter):
     most: float = math.inf
 
     def checked(self, value: Value) -> float:
-        if not isinstance(value, int | float) or not self.least <= value <= self.most:
+        if not isinstance(value, _NUMBER) or not self.least <= value <= self.most:
             raise ValueError(f"expected a number from {self.least:g} to {self.most:g}")
         return float(value)
 
@@ -46,7 +48,7 @@ class Integer(Parameter):
     most: int = (1 << 63) - 1
 
     def checked(self, value: Value) -> int:
-        if not isinstance(value, int | float) or not self.least <= value <= self.most or value % 1:
+        if not isinstance(value, _NUMBER) or not self.least <= value <= self.most or value % 1:
             raise ValueError(f"expected a whole number from {self.least} to {self.most}")
         return int(value)
 
@@ -54,6 +56,8 @@ class Integer(Parameter):
 @dataclass(frozen=True)
 class Flag(Parameter):
     def checked(self, value: Value) -> bool:
+        if isinstance(value, bool):
+            return value
         if str(value).lower() not in ("0", "1", "false", "true"):
             raise ValueError("expected true or false")
         return str(value).lower() in ("1", "true")

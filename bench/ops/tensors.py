@@ -48,6 +48,8 @@ def _terms(expression: str | int) -> list[tuple[int, list[str]]]:
 
 def size_of(expression: str | int, sizes: Sizes) -> int:
     """Of names and whole numbers joined by `*` and `+`, as in `heads*head` or `sequences+1`."""
+    if isinstance(expression, int):
+        return expression
     total = 0
     for product, names in _terms(expression):
         for name in names:

@@ -12,7 +12,7 @@ from bench.inputs.layouts import LAYOUTS
 from bench.inputs.payloads import patterned
 from bench.inputs.sequences import steps
 from bench.inputs.values import PATTERNS
-from bench.model.cases import COMPILED_MODES, DTYPES, SERVING_ORDER, SPLITS, Case, Origin, Sample
+from bench.model.cases import COMPILED_MODES, DTYPES, SPLITS, Case, Origin, Sample, serving_dtype
 from bench.model.job import Job
 from bench.ops import OPS, Dim, Integer, Real
 from bench.planning.changes import mended
@@ -81,7 +81,7 @@ class Draws:
         dtype, mode = self._random.choice(self._dtypes), self._random.choice(self._modes)
         if plain and not self._space.choice_of(sample)[self._space.rows.name]:
             return None
-        dtype = min(self._dtypes, key=SERVING_ORDER.index) if plain else dtype
+        dtype = serving_dtype(self._dtypes) if plain else dtype
         layouts = self._layouts(sample, may_lie_far=dtype != "float32" and mode == "eager")
         values = {} if plain else self._values(sample)
         sample = replace(sample, split=split, layouts=layouts, **values)

@@ -7,10 +7,10 @@ so the other pairs are covered without them.
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain, combinations
+from itertools import chain, combinations, repeat
 from typing import Any
 
 from bench.inputs.payloads import patterned
@@ -136,9 +136,29 @@ def _pairs(ones: Sequence[Trait], others: Sequence[Trait]) -> list[Pair]:
     return [frozenset((a, b)) for first, second in traits for a in first for b in second]
 
 
+def _work_of_calls(space: Space) -> Callable[[Row], float]:
+    """Many rows differ only in traits that leave the sample as it is, so each is costed once."""
+    names = (*(dim.name for dim in space.dims), *space.parameters, AXES, VARIANT, RANKS)
+    known: dict[Hashable, float] = {}
+
+    def of_row(row: Row) -> float:
+        if (key := tuple(map(row.get, names, repeat(...)))) not in known:
+            sample = space.sample(row, row[RANKS])
+            known[key] = work(space.op, sample, row[RANKS]) if sample else math.inf
+        return known[key]
+
+    return of_row
+
+
 class _Cover:
-    def __init__(self, space: Space, traits: Sequence[Trait], pairs: Sequence[Pair]) -> None:
-        self._space, self._traits = space, traits
+    def __init__(
+        self,
+        space: Space,
+        work_of_call: Callable[[Row], float],
+        traits: Sequence[Trait],
+        pairs: Sequence[Pair],
+    ) -> None:
+        self._work_of_call, self._traits = work_of_call, traits
         self._uncovered = dict.fromkeys(pairs)
         self._partners: dict[TraitClass, set[TraitClass]] = {c: set() for t in traits for c in t}
         for one, other in pairs:
@@ -169,9 +189,7 @@ class _Cover:
         return trait_class.members[turn % len(trait_class.members)]
 
     def _work(self, row: Row) -> float:
-        sample = self._space.sample(row, row[RANKS])
-        calls = 2 if row.get(SEQUENCE) else 1
-        return calls * work(self._space.op, sample, row[RANKS]) if sample else math.inf
+        return (2 if row.get(SEQUENCE) else 1) * self._work_of_call(row)
 
     def _filled(self, row: Row, chosen: list[TraitClass], most_work: float) -> Row:
         hiding = [each for each in chosen if each.hides]
@@ -245,7 +263,8 @@ def rows_of(op: Op) -> list[Row]:
         covers.append(([trait, *others], _pairs([trait], others)))
     for both in combinations(optional.values(), 2):
         covers.append(([*both, *plain], _pairs(both, [])))
-    return [row for traits, pairs in covers for row in _Cover(space, traits, pairs).rows()]
+    costs = _work_of_calls(space)
+    return [row for traits, pairs in covers for row in _Cover(space, costs, traits, pairs).rows()]
 
 
 def cells(op: Op, dtypes: Sequence[str], world_sizes: Sequence[int]) -> Iterator[Cell]:

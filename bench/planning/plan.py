@@ -1,10 +1,10 @@
 """From a job's selection to the cases that it runs."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import dropwhile, islice
+from functools import partial, reduce
+from itertools import chain, dropwhile, islice
 
 from bench.model import neuron
 from bench.model.cases import Case
@@ -15,16 +15,18 @@ from bench.model.events import (
 from bench.model.job import MAX_RESULTS, Job
 from bench.model.places import ModelMap
 from bench.ops import OPS
+from bench.planning.models.reach import Reach
 from bench.planning.named import case_named
 from bench.planning.out_views import with_out_views
-from bench.planning.sources import HasNotes, Source, source_of, world_sizes
+from bench.planning.sources import HasReach, Source, source_of, world_sizes
+from bench.planning.workers import for_each_op, no_garbage_collection, usual_workers
 from bench.registry import PROVIDERS, Provider
 
 PLANTED = ("fault.", "correct.")
 NEAR_A_HINT = 600
 """A hinted plan looks this many cases past the first match, so that the rest need not be made."""
-Absences = Sequence[tuple[Provider, str | None]]
-"""Providers, each with the reason that it cannot run here, if there is one."""
+Absences = Mapping[tuple[str, str], str | None]
+"""By op and provider, the reason that it cannot run here, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -38,43 +40,68 @@ class Plan:
     model_map: ModelMap | None = None
 
 
+@dataclass
+class _OpPlan:
+    cases: dict[tuple[str, str], list[Case]] = field(default_factory=dict)
+    """By suite and provider."""
+    reach: Reach | None = None
+
+
 def _hinted(cases: Iterable[Case], provider: Provider) -> Iterator[Case]:
     hint = re.compile(provider.try_first)
     near = islice(dropwhile(lambda case: not hint.search(case.id), cases), NEAR_A_HINT)
     return (case for case in near if hint.search(case.id))
 
 
-def _suite_cases(
-    job: Job, suite: str, source: Source, providers: Absences, devices: int
+def _provider_cases(
+    job: Job, suite: str, source: Source, provider: Provider, devices: int, only_first: bool = False
 ) -> list[Case]:
     cases: dict[str, Case] = {}
-    for provider, absent in providers:
-        sizes = world_sizes(job, suite, OPS[provider.op], devices)
-        offered = source(provider, sizes) if sizes else ()
-        offered = with_out_views(offered, provider) if provider.out else offered
-        for case in _hinted(offered, provider) if job.hinted else offered:
-            if not job.matches(case.id):
-                continue
-            if (twin := cases.setdefault(case.id, case)) is not case and twin.sample != case.sample:
-                params = f"{twin.sample.params} and {case.sample.params}"
-                raise UsageError(f"the parameters {params} give one id, {case.id}; rename one")
-            if absent and suite != "smoke":  # One case shows that it was selected.
-                break
-    planned = list(cases.values())
-    return _thin_to_smoke(planned, bool(job.ops)) if suite == "smoke" and not job.shape else planned
+    sizes = world_sizes(job, suite, OPS[provider.op], devices)
+    offered = source(provider, sizes) if sizes else ()
+    offered = with_out_views(offered, provider) if provider.out else offered
+    for case in _hinted(offered, provider) if job.hinted else offered:
+        if not job.matches(case.id):
+            continue
+        if (twin := cases.setdefault(case.id, case)) is not case and twin.sample != case.sample:
+            params = f"{twin.sample.params} and {case.sample.params}"
+            raise UsageError(f"the parameters {params} give one id, {case.id}; rename one")
+        if only_first:
+            break
+    return list(cases.values())
+
+
+def _of_one_op(job: Job, absences: Absences, devices: int, op: str) -> _OpPlan:
+    planned = _OpPlan()
+    own = {name: absent for (each, name), absent in absences.items() if each == op}
+    for suite in job.suites:
+        source = source_of(job, suite, {each for each, _ in absences})
+        for name, absent in own.items():
+            only_first = bool(absent) and suite != "smoke"  # One case shows that it was selected.
+            cases = _provider_cases(job, suite, source, PROVIDERS[op, name], devices, only_first)
+            planned.cases[suite, name] = cases
+        planned.reach = source.reach() if isinstance(source, HasReach) else planned.reach
+    return planned
 
 
 def _of_all_suites(
-    job: Job, providers: Absences, devices: int
-) -> tuple[list[Case], HasNotes | None]:
-    """The cases, and the source that thinned out the models' calls."""
+    job: Job, absences: Absences, devices: int, workers: int
+) -> tuple[list[Case], Reach | None]:
+    """The cases, and how much of the models they reach."""
+    ops = list(dict.fromkeys(op for op, _ in absences))
+    of_op = partial(_of_one_op, job, absences, devices)
+    parts = for_each_op(of_op, ops, 1 if _is_quick_to_plan(job) else workers)
     cases: dict[str, Case] = {}
-    thinner = None
     for suite in job.suites:
-        source = source_of(job, suite, [provider for provider, _ in providers])
-        cases |= {case.id: case for case in _suite_cases(job, suite, source, providers, devices)}
-        thinner = source if isinstance(source, HasNotes) else thinner
-    return list(cases.values()), thinner
+        own = [case for op, name in absences for case in parts[op].cases[suite, name]]
+        own = _thin_to_smoke(own, bool(job.ops)) if suite == "smoke" and not job.shape else own
+        cases |= {case.id: case for case in own}
+    reaches = [part.reach for part in parts.values() if part.reach]
+    return list(cases.values()), reduce(Reach.joined, reaches) if reaches else None
+
+
+def _is_quick_to_plan(job: Job) -> bool:
+    return bool(job.cases or job.shape) or {*job.suites} <= {"smoke", "upstream"}
 
 
 def _thin_to_smoke(cases: list[Case], ops_are_named: bool) -> list[Case]:
@@ -125,21 +152,27 @@ def chosen_providers(job: Job) -> list[Provider]:
     ]
 
 
+@no_garbage_collection()
 def make_plan(
-    job: Job, devices: int, absence: Callable[[Provider], str | None], listed: Sequence[Case] = ()
+    job: Job,
+    devices: int,
+    absence: Callable[[Provider], str | None],
+    listed: Sequence[Case] = (),
+    workers: int = 1,
 ) -> Plan:
     """`absence` says why a provider cannot run here, if it cannot.
 
-    Cases that are `listed`, or named in the job, take the place of its suite.
+    Cases that are `listed`, or named in the job, take the place of its suite. Further `workers`
+    are forked processes, and change nothing in the plan.
     """
     chosen = chosen_providers(job)
     reasons = {(p.op, p.name): absence(p) for p in chosen}
     by_name = bool(listed or job.cases)
     narrowed = by_name or job.narrowed
-    wanted, thinner = (
+    wanted, reach = (
         (_asked_by_name(job, chosen, listed), None)
         if by_name
-        else _of_all_suites(job, [(p, reasons[p.op, p.name]) for p in chosen], devices)
+        else _of_all_suites(job, reasons, devices, workers)
     )
     cases = [case for case in wanted if not reasons[case.op, case.provider]]
     selected = [PROVIDERS[key] for key in dict.fromkeys((c.op, c.provider) for c in wanted)]
@@ -161,8 +194,8 @@ def make_plan(
         for p in (selected if narrowed and not job.selftest else chosen)
         if (why := reasons[p.op, p.name])
     ]
-    notes = thinner.notes() if thinner else []
-    model_map = thinner.model_map() if thinner and not job.selftest else None
+    notes = reach.notes() if reach else []
+    model_map = reach.model_map(job.models) if reach and not job.selftest else None
     return Plan(cases, left_out, list(dict.fromkeys(required)), job.selftest, notes, model_map)
 
 
@@ -177,8 +210,9 @@ def further_draws(
     """A later round of `explore`, for these ops and providers."""
     from bench.planning import explore
 
-    providers = [(PROVIDERS[subject], None) for subject in subjects]
-    return _suite_cases(job, "explore", partial(explore.cases, job, numbers), providers, devices)
+    source = partial(explore.cases, job, numbers)
+    drawn = (_provider_cases(job, "explore", source, PROVIDERS[each], devices) for each in subjects)
+    return list(chain.from_iterable(drawn))
 
 
 def promised_devices(job: Job) -> int:
@@ -186,14 +220,19 @@ def promised_devices(job: Job) -> int:
     return (job.devices or 1) * (neuron.cores_per_chip(job.arch) if job.platform == "neuron" else 1)
 
 
+@no_garbage_collection()
 def check_selection(job: Job) -> None:
-    """Raises what planning would. Of a long suite, only each provider's first case is planned."""
-    if job.cases or job.shape or {*job.suites} <= {"smoke", "upstream"}:
+    """Raises what planning would. A long suite is planned only as far as its first case."""
+    if _is_quick_to_plan(job):
         preview(job)
-    else:
-        providers = [(provider, "not looked for") for provider in chosen_providers(job)]
-        if not _of_all_suites(job, providers, promised_devices(job))[0]:
-            raise _nothing_matches(job)
+        return
+    providers = chosen_providers(job)
+    for suite in job.suites:
+        source = source_of(job, suite, {provider.op for provider in providers})
+        first = partial(_provider_cases, job, suite, source, devices=promised_devices(job))
+        if any(first(provider, only_first=True) for provider in providers):
+            return
+    raise _nothing_matches(job)
 
 
 def preview(job: Job) -> Plan:
@@ -206,4 +245,4 @@ def preview(job: Job) -> Plan:
             return foreign or f"runs only where it finds {' and '.join(provider.libraries)}"
         return foreign
 
-    return make_plan(job, promised_devices(job), absence)
+    return make_plan(job, promised_devices(job), absence, workers=usual_workers())

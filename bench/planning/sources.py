@@ -1,6 +1,6 @@
 """Which source of cases stands behind each suite, and on how many ranks it runs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache, partial
 from itertools import tee
@@ -9,11 +9,11 @@ from typing import Protocol, runtime_checkable
 from bench.model import neuron
 from bench.model.cases import DTYPES, MODES, Case, Cell, Origin
 from bench.model.job import MAX_RANKS, Job
-from bench.model.places import ModelMap
 from bench.ops import OPS, Op
 from bench.planning import shapes, suites
 from bench.planning.domains import within_domain
 from bench.planning.graph_budget import graphs_per_op
+from bench.planning.models.reach import Reach
 from bench.registry import Provider
 
 Source = Callable[[Provider, Sequence[int]], Iterable[Case]]
@@ -23,22 +23,20 @@ Cells = Callable[[Op, Sequence[str], Sequence[int]], Iterable[Cell]]
 
 
 @runtime_checkable
-class HasNotes(Protocol):
-    """A source that can say what its cases so far leave out."""
+class HasReach(Protocol):
+    """A source that can say what its cases so far cover of the models, and leave out."""
 
-    def notes(self) -> list[str]: ...
-
-    def model_map(self) -> ModelMap: ...
+    def reach(self) -> Reach: ...
 
 
-def source_of(job: Job, suite: str, providers: Sequence[Provider] = ()) -> Source:
-    ops = len({provider.op for provider in providers})
+def source_of(job: Job, suite: str, ops: Collection[str] = ()) -> Source:
+    """`ops` are all those of the run, which share its time."""
     if job.shape:
         return _alike_for_all(job, partial(shapes.cells, job), Origin.EXACT)
     if suite == "models":
         from bench.planning.models.suite import ModelCases
 
-        return ModelCases(job, {provider.op for provider in providers})
+        return ModelCases(job, ops)
     if suite == "explore":
         from bench.planning import explore
 
@@ -48,7 +46,7 @@ def source_of(job: Job, suite: str, providers: Sequence[Provider] = ()) -> Sourc
 
         return _alike_for_all(job, partial(perf.cells, job), Origin.EXACT)
     if suite == "full":
-        thinned = partial(suites.full_in_few_graphs, graphs_per_op(ops))
+        thinned = partial(suites.full_in_few_graphs, graphs_per_op(len(ops)))
         cells = thinned if job.platform == "neuron" else suites.full
         return _alike_for_all(job, cells, Origin.PROBE, into_domain=True)
     return _alike_for_all(job, suites.upstream, Origin.EXACT, into_domain=True)

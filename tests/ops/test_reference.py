@@ -8,6 +8,7 @@ import pytest
 
 import bench
 from bench.numerics.bits import Bits
+from bench.ops.declaration import Declaration
 
 PAGE = (Path(__file__).parents[2] / "docs" / "op-reference.md").read_text()
 DERIVED = "# What follows from the declaration."
@@ -33,7 +34,9 @@ def members(source):
     [
         (
             bench.Op,
-            members(inspect.getsource(bench.Op).split(DERIVED)[0]) | OVERRIDDEN_ALL_THE_SAME,
+            members(inspect.getsource(bench.Op) + inspect.getsource(Declaration).split(DERIVED)[0])
+            - {"built_in"}
+            | OVERRIDDEN_ALL_THE_SAME,
         ),
         (bench.Problem, members(inspect.getsource(bench.Problem)) - PLUMBING),
         (Bits, members(inspect.getsource(Bits))),

@@ -210,6 +210,11 @@ def test_a_gpu_reaches_the_experts_of_deepseek_as_they_are_served():
 
 
 def test_a_model_needs_only_the_ops_of_its_own_weight_format():
-    needed = ModelCases(Job(suite="models", models=["deepseek-v3"]), []).model_map().ops
+    needed = (
+        ModelCases(Job(suite="models", models=["deepseek-v3"]), [])
+        .reach()
+        .model_map(["deepseek-v3"])
+        .ops
+    )
     assert {"block_scaled_matmul", "fused_moe", "mla_decode"} <= needed["deepseek-v3"].keys()
     assert not {"int4_matmul", "fp4_matmul", "scaled_matmul"} & needed["deepseek-v3"].keys()

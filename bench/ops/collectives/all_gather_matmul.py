@@ -5,7 +5,8 @@ from bench.model.cases import Sample
 from bench.ops.bounds.sums import dot_products
 from bench.ops.checks import Expected
 from bench.ops.collectives.with_matmul import CollectiveMatmul
-from bench.ops.contract import Argument, round_up
+from bench.ops.contract import round_up
+from bench.ops.declaration import Argument
 from bench.ops.problem import Problem
 from bench.served import Model, Step
 

@@ -11,7 +11,8 @@ from bench.numerics.block_scales import E4M3_ONE
 from bench.numerics.formats import FP8
 from bench.ops.bounds.products import Factor, scaled_products
 from bench.ops.checks import Expected
-from bench.ops.contract import Argument, CallContext
+from bench.ops.contract import CallContext
+from bench.ops.declaration import Argument
 from bench.ops.gemm.linear import (
     BIAS,
     OPTION,

@@ -7,6 +7,7 @@ it will do, whichever model makes it, so the smallest such call is worth much mo
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from itertools import combinations
 from operator import le
 
@@ -15,21 +16,22 @@ from bench.planning.models.places import Call
 ONE_SIZE, TWO_AXES, TWO_SIZES = 0.02, 0.05, 0.12
 """Weights, by what is larger than in any smaller call. A size is an axis or a parameter."""
 
-Octaves = tuple[tuple[Hashable, int], ...]
+Levels = tuple[tuple[Hashable, int], ...]
+"""Of some sizes, each by its axis or its name."""
 
 
 def frontier(calls: Iterable[Call]) -> dict[Call, float]:
     """With their weights. One size counts by octaves, and two by every second octave."""
-    smallest: dict[Octaves, Call] = {}
-    for call in sorted(calls, key=_smallness):
-        octaves = tuple((name, (size - 1).bit_length()) for name, size in _sizes(call) if size > 1)
-        smallest.setdefault(octaves, call)
     found: dict[Call, float] = {}
-    passed: defaultdict[Hashable, list[list[int]]] = defaultdict(list)
-    for octaves, call in smallest.items():
-        for group in (*combinations(octaves, 1), *combinations(octaves, 2)):
-            names, levels = zip(*group, strict=True)
-            point = [(level + 1) // 2 if len(group) > 1 else level for level in levels]
+    tried: set[Levels] = set()
+    passed: defaultdict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
+    for call in _smallest_of_each_octave(calls):
+        sizes = (*enumerate(call.sample.shape), *call.whole_numbers)
+        octaves = [(name, _octave(size)) for name, size in sizes if size > 1]
+        coarse = [(name, (octave + 1) // 2) for name, octave in octaves]
+        for group in {*combinations(octaves, 1), *combinations(coarse, 2)} - tried:
+            tried.add(group)
+            names, point = zip(*group, strict=True)
             if not any(all(map(le, point, earlier)) for earlier in reversed(passed[names])):
                 passed[names].append(point)
                 found[call] = min(_weight(names), found.get(call, math.inf))
@@ -42,11 +44,26 @@ def _weight(names: Sequence[Hashable]) -> float:
     return TWO_AXES if all(isinstance(name, int) for name in names) else TWO_SIZES
 
 
-def _sizes(call: Call) -> list[tuple[Hashable, int]]:
-    params = ((name, value) for name, value in call.sample.params.items() if type(value) is int)
-    return [*enumerate(call.sample.shape), *params]
+def _smallest_of_each_octave(calls: Iterable[Call]) -> Iterable[Call]:
+    distinct: dict[Hashable, Call] = {}
+    for call in calls:
+        distinct.setdefault((call.ranks, call.sample.shape, call.whole_numbers), call)
+    smallest: dict[Hashable, Call] = {}
+    for call in sorted(distinct.values(), key=_smallness):
+        smallest.setdefault((_octaves(call.whole_numbers), *map(_octave, call.sample.shape)), call)
+    return smallest.values()
+
+
+@cache
+def _octave(size: int) -> int:
+    return max(size - 1, 0).bit_length()
+
+
+@cache
+def _octaves(parameters: tuple[tuple[str, int], ...]) -> Levels:
+    return tuple((name, _octave(value)) for name, value in parameters if value > 1)
 
 
 def _smallness(call: Call) -> tuple[int, int, int]:
     """The product of the shape tells most. A parameter may be a pool's size, or cost nothing."""
-    return math.prod(filter(None, call.sample.shape)), call.ranks, sum(call.sizes)
+    return call.volume or math.prod(filter(None, call.sample.shape)), call.ranks, sum(call.sizes)

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from bench.model.cases import Case
-from bench.model.places import ModelMap, PlannedPlace
+from bench.model.places import PlannedPlace
 from bench.ops import OPS
-from bench.planning.models.places import Call, Place, deployments, derives_calls
+from bench.planning.models.places import Call, Place
 from bench.registry import Provider
 
 
 class Mapper:
     def __init__(self) -> None:
-        self._providers: defaultdict[str, list[str]] = defaultdict(list)
+        self.providers: dict[str, list[str]] = {}
         self._cases: defaultdict[Call, list[Case]] = defaultdict(list)
         self._limits: defaultdict[Call, dict[str, str]] = defaultdict(dict)
 
     def note_provider(self, provider: Provider) -> None:
-        self._providers[provider.op].append(provider.name)
+        self.providers.setdefault(provider.op, []).append(provider.name)
 
     def note_case(self, call: Call, case: Case) -> None:
         self._cases[call].append(case)
@@ -25,10 +25,8 @@ class Mapper:
     def note_limit(self, call: Call, provider: Provider, limit: str) -> None:
         self._limits[call][provider.name] = limit
 
-    def finish(self, models: Sequence[str], places: Mapping[str, Sequence[Place]]) -> ModelMap:
-        used = [(op, place) for op, own in places.items() for place in own if place.sites]
-        planned = [self._planned(op, place) for op, place in used]
-        return ModelMap(_ops_called(models), planned, dict(self._providers))
+    def planned(self, places: Mapping[str, Sequence[Place]]) -> list[PlannedPlace]:
+        return [self._planned(op, each) for op, own in places.items() for each in own if each.sites]
 
     def _planned(self, op: str, place: Place) -> PlannedPlace:
         users: dict[str, dict[str, list[int]]] = {}
@@ -43,13 +41,3 @@ class Mapper:
             for case in self._cases.get(call, ()):
                 planned.cases.setdefault(case.provider, []).append(case.id)
         return planned
-
-
-def _ops_called(models: Sequence[str]) -> dict[str, dict[str, list[int]]]:
-    called: dict[str, dict[str, list[int]]] = {}
-    for model in deployments(tuple(models)):
-        for op in filter(derives_calls, OPS.values()):
-            calls = (call for step in model.steps for call in op.model_calls(model, step).values())
-            if any(op.serves_checkpoint(model, call) for call in calls):
-                called.setdefault(model.name, {}).setdefault(op.name, []).append(model.degree)
-    return called

@@ -1,10 +1,12 @@
 """Collects an op's calls from served models, and merges those that are equal."""
 
+import math
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import islice
 from operator import le
 
 from bench.model.cases import Sample
@@ -18,18 +20,21 @@ GUESSED_URGENCY = 1
 """An op that says nothing of models may be dear in unseen ways, so it gets few steps."""
 
 
-@dataclass(eq=False)
 class Call:
-    sample: Sample
-    ranks: int
-    step: Step
-    """The first in which it is made."""
-    users: list[Model] = field(default_factory=list)
-
-    @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        whole_numbers = (value for value in self.sample.params.values() if type(value) is int)
-        return (*self.sample.shape, *whole_numbers)
+    def __init__(self, sample: Sample, ranks: int, step: Step) -> None:
+        self.sample, self.ranks = sample, ranks
+        self.step = step
+        """The first in which it is made."""
+        self.users: list[Model] = []
+        self.volume = math.prod(sample.shape)
+        self.sizes = sample.shape
+        """Its axes, and then its `whole_numbers`."""
+        self.whole_numbers: tuple[tuple[str, int], ...] = ()
+        """The parameters that are such, by name."""
+        for name, value in sample.params.items():
+            if type(value) is int:
+                self.sizes += (value,)
+                self.whole_numbers += ((name, value),)
 
     def is_within(self, other: "Call") -> bool:
         return len(self.sizes) == len(other.sizes) and all(map(le, self.sizes, other.sizes))
@@ -74,15 +79,32 @@ def places_of(op: Op, words: Sequence[str], world_sizes: Sequence[int]) -> list[
     """In the models with these names. A degree that the target lacks runs on fewer ranks."""
     calls: dict[Hashable, Call] = {}
     places: dict[frozenset[Call], Place] = {}
-    for model in deployments(tuple(words)):
-        for ranks in _group_sizes(model.degree, world_sizes):
-            for name, own in _calls_by_place(op, replace(model, ranks=ranks), calls).items():
-                place = places.setdefault(frozenset(own), Place(tuple(own)))
-                native = op.serves_checkpoint(model, place.calls[0].sample)
-                place.native |= native
-                if native and derives_calls(op) and ranks == _nearest(model.degree, world_sizes):
-                    place.sites.append((model, name))
+    for model in _on_ranks(tuple(words), tuple(world_sizes)):
+        is_site = derives_calls(op) and model.ranks == _nearest(model.degree, world_sizes)
+        for name, own in _calls_by_place(op, model, calls).items():
+            if not (place := places.get(key := frozenset(own))):
+                place = places[key] = Place(tuple(own))
+            if op.serves_checkpoint(model, place.calls[0].sample):
+                place.native = True
+                place.sites += [(model, name)] * is_site
     return list(places.values())
+
+
+def has_site(op: Op, model: Model) -> bool:
+    """Whether the model calls the op with its checkpoint's weights. This derives few calls."""
+    calls: Iterator[Sample] = (c for s in model.steps for c in op.model_calls(model, s).values())
+    if type(op).serves_checkpoint is Op.serves_checkpoint:  # That looks only at the model.
+        calls = islice(calls, 1)
+    return any(op.serves_checkpoint(model, call) for call in calls)
+
+
+@cache
+def _on_ranks(words: tuple[str, ...], world_sizes: tuple[int, ...]) -> list[Model]:
+    return [
+        model if ranks == model.ranks else replace(model, ranks=ranks)
+        for model in deployments(words)
+        for ranks in _group_sizes(model.degree, world_sizes)
+    ]
 
 
 def _nearest(degree: int, world_sizes: Sequence[int]) -> int:
@@ -98,29 +120,41 @@ def _group_sizes(degree: int, world_sizes: Sequence[int]) -> list[int]:
 def _calls_by_place(
     op: Op, model: Model, known: dict[Hashable, Call]
 ) -> Mapping[str, Collection[Call]]:
+    """The catalogue makes over a million calls, so this loop is kept lean."""
     by_place: defaultdict[str, dict[Call, None]] = defaultdict(dict)
-    derived = derives_calls(op)
+    derived, ranks = derives_calls(op), model.ranks
     for step in model.steps:
-        for place, sample in _derived(op, model, step) if derived else _guessed(op, model, step):
-            traits = (*sample.params.items(), *sample.layouts.items(), sample.values, sample.aim)
-            key = (model.ranks, sample.shape, sample.sequence, *traits)
-            call = known.get(key) or known.setdefault(key, Call(sample, model.ranks, step))
+        found = op.model_calls(model, step) if derived else _guessed(op, model, step)
+        if not isinstance(found, (dict, Mapping)):
+            raise _not_samples(op)
+        for place, sample in found.items():
+            if type(sample) is not Sample:
+                raise _not_samples(op)
+            key: tuple[object, ...] = (
+                ranks,
+                sample.shape,
+                sample.values,
+                sample.aim,
+                sample.sequence,
+            )
+            if sample.params or sample.layouts:
+                key = (*key, *sample.params.items(), *sample.layouts.items())
+            if (call := known.get(key)) is None:
+                call = known[key] = Call(sample, ranks, step)
             by_place[place][call] = None
             if derived:
                 call.users.append(model)
     return by_place
 
 
-def _derived(op: Op, model: Model, step: Step) -> list[tuple[str, Sample]]:
-    found = op.model_calls(model, step)
-    if not isinstance(found, Mapping) or not all(type(each) is Sample for each in found.values()):
-        raise UsageError(f"model_calls() of {op.name} must return a dict from names to samples")
-    return list(found.items())
+def _not_samples(op: Op) -> UsageError:
+    return UsageError(f"model_calls() of {op.name} must return a dict from names to samples")
 
 
-def _guessed(op: Op, model: Model, step: Step) -> list[tuple[str, Sample]]:
+def _guessed(op: Op, model: Model, step: Step) -> dict[str, Sample]:
     """The op's usual way to be called, on (tokens, hidden size)."""
     if step.urgency > GUESSED_URGENCY:
-        return []
+        return {}
     extent = with_own_axes(op, (step.tokens, min(model.hidden, op.max_width)))
-    return [("hidden", sample) for sample in (op.rotation(extent) or op.variants(extent))[:1]]
+    variants = op.rotation(extent) or op.variants(extent)
+    return {"hidden": variants[0]} if variants else {}

@@ -9,9 +9,10 @@ import math
 import random
 import zlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from functools import cache, partial
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from bench.inputs.payloads import patterned, spliced_if_large
@@ -36,6 +37,8 @@ LITTLE_DEARER = 1.6
 DEGREE_WEIGHTS = {1: 1, 2: 3, 4: 2, 8: 0.7, 16: 3}
 """Most models are served on one device, or on a whole machine."""
 
+_volume, _seconds = attrgetter("volume"), attrgetter("seconds")
+
 
 class Ranked(NamedTuple):
     call: Call
@@ -44,79 +47,104 @@ class Ranked(NamedTuple):
     seconds: float
 
 
-def ranked(op: Op, places: Sequence[Place], rates: Rates, salt: str = "") -> Iterator[Ranked]:
-    """Another `salt` gives other steps at each place."""
-    seen = set()
-    turns = (_turns(op, *each, rates, salt) for each in _weighed_places(op, places))
-    for _, each in heapq.merge(_frontier_turns(op, places, rates, salt), *turns, key=itemgetter(0)):
-        if each and each.call not in seen and is_valid(op, each.sample):
-            seen.add(each.call)
-            yield each
+class Turn(NamedTuple):
+    when: float
+    """A call's cost times its weights."""
+    ranked: Ranked | None = None
+    """None only says that the place has no earlier turn."""
+    pattern: int = 0
 
 
-def _frontier_turns(
-    op: Op, places: Sequence[Place], rates: Rates, salt: str
-) -> list[tuple[float, Ranked | None]]:
-    turns: list[tuple[float, Ranked | None]] = []
+class Ranking:
+    """Keeps what all orders of the same places share, above all the costs."""
+
+    def __init__(self, op: Op, places: Sequence[Place], rates: Rates) -> None:
+        self._op, self._costed = op, cache(partial(costed, op, rates=rates))
+        weights = _frontier_weights(places)
+        candidates = [each for each in map(self._costed, weights) if each]
+        kept = _without_stand_in(candidates, weights)
+        self._frontier = [Turn(weights[each.call] * each.seconds, each) for each in kept]
+        self._places = [
+            (place, weight, weight * FIRST_WEIGHTS[0] * least)
+            for place, weight in _weighed_places(op, places)
+            if (least := _least_seconds(op, place, rates))
+        ]
+
+    def order(self, salt: str) -> Iterator[Ranked]:
+        """Another `salt` gives other steps at each place."""
+        patterns = enumerate(self._frontier, zlib.crc32(salt.encode()))
+        edge = sorted((turn._replace(pattern=n) for n, turn in patterns), key=itemgetter(0))
+        turns = (self._turns(*each, salt) for each in self._places)
+        seen = set()
+        for _, each, pattern in heapq.merge(edge, *turns, key=itemgetter(0)):
+            if each and each.call not in seen:
+                sample = _with_values(self._op, each.sample, pattern)
+                if is_valid(self._op, sample):
+                    seen.add(each.call)
+                    yield each._replace(sample=sample)
+
+    def _turns(self, place: Place, weight: float, start: float, salt: str) -> Iterator[Turn]:
+        """In order. Costing is slow, so it is put off until the call could be next.
+
+        No call is taken to cost less than a smaller one, or than half of any other.
+        """
+        yield Turn(start)
+        digest = zlib.crc32(salt.encode(), place.digest)
+        calls = _weighed_calls(place, digest)
+        known: dict[int, Ranked] = {}
+        waiting = [(start, rank) for rank in range(len(calls))]
+        while waiting:
+            turn, rank = heapq.heappop(waiting)
+            if each := known.get(rank):
+                yield Turn(turn, each, digest + rank)
+                continue
+            factor, call = weight * calls[rank][0], calls[rank][1]
+            if (soonest := factor * _least_beside(call, known.values())) > turn:
+                heapq.heappush(waiting, (soonest, rank))
+                continue
+            yield Turn(turn)
+            if each := self._costed(call):
+                known[rank] = each
+                heapq.heappush(waiting, (max(turn, factor * each.seconds), rank))
+
+
+def _frontier_weights(places: Sequence[Place]) -> dict[Call, float]:
+    """The calls with their checkpoints' own weights have a frontier too, which comes first."""
     calls = dict.fromkeys(call for place in places for call in place.calls)
-    weights = frontier(calls)
     native = dict.fromkeys(call for place in places if place.native for call in place.calls)
-    if 0 < len(native) < len(calls):
-        weights = {call: OTHER_FRONTIER_WEIGHT * each for call, each in weights.items()}
-        weights |= frontier(native)
+    weights = frontier(calls)
+    if len(native) in (0, len(calls)):
+        return weights
+    return {call: OTHER_FRONTIER_WEIGHT * each for call, each in weights.items()} | frontier(native)
+
+
+def _without_stand_in(candidates: Sequence[Ranked], weights: Mapping[Call, float]) -> list[Ranked]:
+    """A larger call is past the same thresholds, and with large weights it costs little more."""
     kept: list[Ranked] = []
-    candidates = filter(None, (costed(op, call, rates) for call in weights))
     for each in sorted(candidates, key=lambda each: -each.seconds):
-        # A larger call is past the same thresholds, and with large weights it costs little more.
-        stand_ins = (other for other in kept if other.seconds <= LITTLE_DEARER * each.seconds)
+        dearest = LITTLE_DEARER * each.seconds
         if not any(
-            each.call.is_within(other.call) and weights[other.call] <= weights[each.call]
-            for other in stand_ins
+            weights[other.call] <= weights[each.call] and each.call.is_within(other.call)
+            for other in kept
+            if other.seconds <= dearest
         ):
             kept.append(each)
-    for number, each in enumerate(kept, zlib.crc32(salt.encode())):
-        sample = _with_values(op, each.sample, number)
-        turns.append((weights[each.call] * each.seconds, each._replace(sample=sample)))
-    return sorted(turns, key=itemgetter(0))
+    return kept
 
 
-def _turns(
-    op: Op, place: Place, weight: float, rates: Rates, salt: str
-) -> Iterator[tuple[float, Ranked | None]]:
-    """In order. A call's turn is its cost times its weights.
-
-    Costing is slow, so None puts it off until the call could be next. No call is taken to cost
-    less than a smaller one, or than half of any other.
-    """
+def _least_seconds(op: Op, place: Place, rates: Rates) -> float | None:
     try:
-        least = least_seconds(op, min(place.calls, key=_size).sample, rates)
+        return least_seconds(op, min(place.calls, key=_volume).sample, rates)
     except UsageError:  # A user's model may lie outside the op's ranges.
-        return
-    start = weight * FIRST_WEIGHTS[0] * least
-    yield start, None
-    digest = zlib.crc32(salt.encode(), place.digest)
-    calls = _weighed_calls(place, digest)
-    known: dict[int, Ranked] = {}
-    waiting = [(start, rank) for rank in range(len(calls))]
-    while waiting:
-        turn, rank = heapq.heappop(waiting)
-        factor, call = weight * calls[rank][0], calls[rank][1]
-        if each := known.get(rank):
-            yield turn, each._replace(sample=_with_values(op, each.sample, digest + rank))
-            continue
-        costs = [each.seconds for each in known.values() if each.call.is_within(call)]
-        costs.append(min((each.seconds for each in known.values()), default=0) / 2)
-        if (soonest := factor * max(costs)) > turn:
-            heapq.heappush(waiting, (soonest, rank))
-            continue
-        yield turn, None
-        if each := costed(op, call, rates):
-            known[rank] = each
-            heapq.heappush(waiting, (max(turn, factor * each.seconds), rank))
+        return None
 
 
-def _size(call: Call) -> int:
-    return math.prod(call.sample.shape)
+def _least_beside(call: Call, known: Collection[Ranked]) -> float:
+    least = min(map(_seconds, known), default=0) / 2
+    for each in known:
+        if each.seconds > least and each.call.is_within(call):
+            least = each.seconds
+    return least
 
 
 def _weighed_calls(place: Place, digest: int) -> list[tuple[float, Call]]:
@@ -124,14 +152,14 @@ def _weighed_calls(place: Place, digest: int) -> list[tuple[float, Call]]:
     draw = random.Random(digest).random
     chance = {call: draw() for call in place.calls}.__getitem__
     usual = sorted(
-        [call for call in place.calls if call.step.urgency <= 1] or place.calls, key=_size
+        [call for call in place.calls if call.step.urgency <= 1] or place.calls, key=_volume
     )
     third = len(usual) // 3 + 1
     firsts = [min(part, key=chance) for part in (usual[:third], usual[third : 2 * third]) if part]
     weighed = list(zip(FIRST_WEIGHTS, firsts, strict=False))
     for urgency, weight in enumerate(URGENCY_WEIGHTS):
         calls = [c for c in place.calls if c.step.urgency == urgency and c not in firsts]
-        calls.sort(key=chance if urgency else _size, reverse=True)
+        calls.sort(key=chance if urgency else _volume, reverse=True)
         weighed += [(weight * (1 + 2 * n / len(calls)), call) for n, call in enumerate(calls)]
     return weighed
 

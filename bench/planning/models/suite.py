@@ -9,15 +9,15 @@ from itertools import tee
 from typing import NamedTuple
 
 from bench.inputs.domains import broken_limit
-from bench.model.cases import COMPILED_MODES, DTYPES, MODES, SERVING_ORDER, Case
+from bench.model.cases import COMPILED_MODES, DTYPES, MODES, SERVING_ORDER, Case, serving_dtype
 from bench.model.job import Job
-from bench.model.places import ModelMap
 from bench.ops import OPS, Op
 from bench.planning.domains import moved_inside
 from bench.planning.models.costs import Rates, rates_of
 from bench.planning.models.mapping import Mapper
-from bench.planning.models.places import Call, Place, derives_calls, places_of
-from bench.planning.models.ranking import Ranked, ranked
+from bench.planning.models.places import Call, Place, places_of
+from bench.planning.models.ranking import Ranked, Ranking
+from bench.planning.models.reach import Reach
 from bench.registry import Provider
 
 FURTHER_SHARE = 0.2
@@ -62,33 +62,20 @@ class ModelCases:
             salt = f"{each.dtype}/{each.mode}"
             selection = op, tuple(self._job.models), tuple(sizes)
             self._places.setdefault(op.name, _places(*selection))
-            calls = copy(_ranking(*selection, self._rates, salt))
+            calls = copy(_order(*selection, self._rates, salt))
             if number == 0 and _serves_in(provider, each.dtype):
                 self._mapper.note_provider(provider)
             yield from self._within_time(provider, each, calls, shows_limits=number == 0)
 
-    def notes(self) -> list[str]:
-        guessed = [op for op in self._places if not derives_calls(OPS[op])]
-        notes = [
-            f"{op} has no model_calls(), so it runs only at the hidden sizes" for op in guessed
-        ]
+    def reach(self) -> Reach:
         missed = Counter(
             op
             for op, places in self._places.items()
             for place in places
             if self._reached[op].isdisjoint(place.calls)
         )
-        if missed:
-            total = sum(map(len, self._places.values()))
-            most = ", ".join(f"{count} of {op}" for op, count in missed.most_common(3))
-            notes.append(
-                f"time or memory leaves out {missed.total():,} of {total:,} places in the models "
-                f"({most}); --model, --op and --budget reach more"
-            )
-        return notes
-
-    def model_map(self) -> ModelMap:
-        return self._mapper.finish(self._job.models, self._places)
+        counts = Counter({op: len(places) for op, places in self._places.items()})
+        return Reach(counts, missed, self._mapper.planned(self._places), self._mapper.providers)
 
     def _passes(self, provider: Provider) -> Iterator[Pass]:
         job = self._job
@@ -141,7 +128,7 @@ class ModelCases:
 
 
 def _serves_in(provider: Provider, dtype: str) -> bool:
-    return dtype == min(provider.dtypes, key=SERVING_ORDER.index)
+    return dtype == serving_dtype(provider.dtypes)
 
 
 def _same_shape_inside(case: Case, provider: Provider) -> Case | None:
@@ -162,9 +149,14 @@ def _places(op: Op, models: tuple[str, ...], sizes: tuple[int, ...]) -> list[Pla
     return places_of(op, models, sizes)
 
 
+@lru_cache(maxsize=64)
+def _ranking(op: Op, models: tuple[str, ...], sizes: tuple[int, ...], rates: Rates) -> Ranking:
+    return Ranking(op, _places(op, models, sizes), rates)
+
+
 @lru_cache(maxsize=256)
-def _ranking(
+def _order(
     op: Op, models: tuple[str, ...], sizes: tuple[int, ...], rates: Rates, salt: str
 ) -> Iterator[Ranked]:
     """Each provider reads a copy of it, as far as it needs to."""
-    return tee(ranked(op, _places(op, models, sizes), rates, salt), 1)[0]
+    return tee(_ranking(op, models, sizes, rates).order(salt), 1)[0]

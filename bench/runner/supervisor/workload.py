@@ -15,6 +15,7 @@ from bench.model.stack import Hardware
 from bench.planning.named import case_named
 from bench.planning.plan import Plan, further_draws, make_plan, promised_devices
 from bench.planning.sharpness import of_plug_in_ops
+from bench.planning.workers import usual_workers
 from bench.runner.launch.console import check_debugging
 from bench.runner.supervisor.batches import Batch, make_batches
 from bench.runner.supervisor.obstacles import case_obstacle, provider_obstacle
@@ -40,7 +41,8 @@ def workload_of(job: Job) -> Workload:
     listed, seeds = _read_listing(Path(job.only)) if job.only else ([], {})
     if listed:
         job = replace(job, cases=[], shape="", params=[], shard="")
-    plan = make_plan(replace(job, arch=hardware.arch), hardware.devices, provider_obstacle, listed)
+    as_found = replace(job, arch=hardware.arch)
+    plan = make_plan(as_found, hardware.devices, provider_obstacle, listed, usual_workers())
     if job.plan_only:
         return Workload(plan, [], [])
     ranks = max((case.world_size for case in plan.cases), default=0)
