@@ -17,5 +17,5 @@ def turn_for_large(large: bool) -> Iterator[None]:
 
 
 def ran_out(message: str) -> bool:
-    words = ("out of memory", "outofmemory", "alloc_failed")
+    words = ("out of memory", "outofmemory", "alloc_failed", "free device memory", "no memory")
     return any(word in message.lower() for word in words)
