@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=matrix.schema.json
-# Each target is a nox session. docs/matrix.md lists the keys; docs/hardware.md, what has been tried.
+# Each target is a nox session. docs/lab/matrix.md lists the keys; docs/hardware.md, what has been tried.
 defaults:
   dtypes: [float16, bfloat16, float32]
   require: [torch]

@@ -168,7 +168,7 @@ def torch_image(engine, tmp_path_factory):
     """The tag of an image with CPU torch and no harness, to stand in for a vendor's."""
     names = ("BENCH_BASE", "BENCH_WHEELHOUSE")
     if not all(name in os.environ for name in names):
-        absent("BENCH_BASE and BENCH_WHEELHOUSE; see docs/images.md")
+        absent("BENCH_BASE and BENCH_WHEELHOUSE; see docs/lab/images.md")
     builder = Bench(tmp_path_factory.mktemp("image"))
     env = {name: os.environ[name] for name in names}
     built = builder("build", "cpu", "--matrix", ROOT / "matrix.yaml", env=env)

@@ -1,4 +1,4 @@
-"""Runs the examples of docs/extending.md as the page gives them."""
+"""Runs the manual's examples as its pages give them."""
 
 import re
 import shlex
@@ -8,12 +8,14 @@ from pathlib import Path
 from bench.model.departures import Departures
 from bench.registry import Provider
 
-PAGE = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
+DOCS = Path(__file__).parent.parent / "docs"
+PAGES = ("reference/providers.md", "kernel/new-op.md", "lab/matrix.md")
+TEXT = "".join((DOCS / page).read_text() for page in PAGES)
 
 
 def example(heading):
     """The file's name and text, and the arguments of the `bench run` that follows it."""
-    section = PAGE.split(f"## {heading}\n")[1].split("\n##")[0]
+    section = TEXT.split(f"## {heading}\n")[1].split("\n##")[0]
     text, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
     assert len(text.splitlines()) < 40
     words = shlex.split(command)
@@ -24,6 +26,18 @@ def example(heading):
 def passed(outcome, target="local"):
     assert outcome.code == 0, outcome.text
     return [result for result in outcome.results(target) if result["status"] == "passed"]
+
+
+def test_the_guides_kernel_is_red_only_where_the_guide_says(bench):
+    text = (DOCS / "checking-a-kernel.md").read_text()
+    kernel = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
+    case, message = re.search(r"FAILED local (\S+),.*\n  (.*)", text).groups()
+    bench.write("mine.py", kernel)
+    assert len(passed(bench.run("--plugin", "mine.py", "--provider", "mine"))) == 6
+    (red,) = bench.run("--plugin", "mine.py", "--case", case).red()
+    assert red["message"].startswith(message.partition(";")[0])
+    bench.write("mine.py", kernel.replace(" // TILE * TILE", ""))
+    assert passed(bench.run("--plugin", "mine.py", "--case", case))
 
 
 def test_add_a_provider(bench):
@@ -88,4 +102,4 @@ def test_add_a_target(bench, torch_image):
 
 def test_the_page_lists_every_option_and_departure():
     names = {field.name for field in (*fields(Provider), *fields(Departures))}
-    assert {name for name in names if f"| `{name}` |" not in PAGE} == {"op", "name", "function"}
+    assert {name for name in names if f"| `{name}` |" not in TEXT} == {"op", "name", "function"}

@@ -1,4 +1,4 @@
-"""docs/op-reference.md names all that an op's author can use, and nothing that is not there."""
+"""docs/reference/op-api.md names all that an op's author can use, and nothing that is not there."""
 
 import inspect
 import re
@@ -10,7 +10,7 @@ import bench
 from bench.numerics.bits import Bits
 from bench.ops.declaration import Declaration
 
-PAGE = (Path(__file__).parents[2] / "docs" / "op-reference.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "op-api.md").read_text()
 DERIVED = "# What follows from the declaration."
 OVERRIDDEN_ALL_THE_SAME = {"row_axis", "check_shape"}
 PLUMBING = {"may_flush", "outputs", "pools", "starts"}

@@ -54,7 +54,7 @@ def kubernetes(root, missing):
     """Two nodes, whose containers see the packages of this Python at /opt/from-host."""
     programs = ("kubelet", "etcd", "containerd", "docker-registry", "socat", "tini-static", "jq")
     if os.geteuid() or not all(map(shutil.which, programs)):
-        missing("root, Kubernetes and a registry; see docs/kubernetes.md")
+        missing("root, Kubernetes and a registry; see docs/lab/kubernetes.md")
     with _private(root / "scripts/private-kubernetes") as control:
         control("start", sysconfig.get_path("purelib"))
         yield control

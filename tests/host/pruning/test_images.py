@@ -14,7 +14,7 @@ from bench.host.pruning.images import Inventory, parent_of
 
 def test_only_our_unneeded_images_and_caches_go(engine, missing):
     if "BENCH_BASE" not in os.environ:
-        missing("BENCH_BASE; see docs/images.md")
+        missing("BENCH_BASE; see docs/lab/images.md")
     # The build asks only whether there is a torch.
     recipe = f"FROM {os.environ['BENCH_BASE']}\nENV PYTHONPATH=/{uuid.uuid4()}"
     recipe += "\nWORKDIR $PYTHONPATH/torch"
