@@ -73,7 +73,7 @@ def local(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """The project's own tests."""
+    """The project's own tests, without the long ones."""
     install(session, "local,tests")
     session.run("pytest", "--numprocesses=2", "--dist=loadgroup", *session.posargs)
 
@@ -82,7 +82,7 @@ def tests(session: nox.Session) -> None:
 def rigs(session: nox.Session) -> None:
     """The long tests."""
     install(session, "local,tests")
-    session.run("pytest", "-m", "rig", *session.posargs)
+    session.run("pytest", "-m", "slow or rig", *session.posargs)
 
 
 @nox.session

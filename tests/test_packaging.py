@@ -1,3 +1,4 @@
+import json
 import shutil
 import site
 import subprocess
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import nox
 import pytest
+
+from bench.ops import OPS
 
 ONE_CASE = ("--case", "all_reduce/torch/float16/eager/tp2/2x7168-normal")
 
@@ -34,25 +37,48 @@ def install(source, folder):
     return [folder / "env/bin/python", packages / "bin/bench"]
 
 
-def test_an_install_from_git_runs_outside_the_checkout(repository, tmp_path):
-    command = install(f"git+file://{repository}", tmp_path)
-    subprocess.run([*command, "run", *ONE_CASE], cwd=tmp_path, check=True)
-    assert list(tmp_path.glob("runs/*/local/junit-float16.xml"))
-    installed = tmp_path.glob("env/lib/*/site-packages/bench/known/*.yaml")
-    shipped = (repository / "bench/known").iterdir()
-    assert {path.name for path in installed} == {path.name for path in shipped}
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, repository], check=True)
+    return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_runs_and_builds_an_image_outside_the_checkout(repository, bench, torch_image):
-    subprocess.run(
-        [sys.executable, "-m", "build", "--outdir", bench.folder, repository], check=True
-    )
-    command = install(next(bench.folder.glob("*.whl")), bench.folder)
-    bench.write("matrix.yaml", f"targets: {{mine: {{platform: cpu, base: '{torch_image}'}}}}")
+@pytest.fixture(scope="module")
+def git_url(repository):
+    return f"git+file://{repository}"
+
+
+def run_installed(source, bench, *words):
     env = {name: value for name, value in bench.env.items() if name != "PYTHONPATH"}
-    subprocess.run(
-        [*command, "run", "local", "mine", *ONE_CASE], cwd=bench.folder, env=env, check=True
-    )
+    command = install(source, bench.folder)
+    subprocess.run([*command, "run", *words], cwd=bench.folder, env=env, check=True)
+
+
+def files_in(package):
+    found = (path for path in package.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(package) for path in found}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_an_install_runs_the_smoke_suite_outside_the_checkout(source, repository, bench, request):
+    run_installed(request.getfixturevalue(source), bench)
+    (results,) = bench.folder.glob("runs/*/local/results.jsonl")
+    passed = [
+        r for r in map(json.loads, results.read_text().splitlines()) if r["status"] == "passed"
+    ]
+    assert {result["op"] for result in passed} >= {op for op in OPS if OPS[op].built_in}
+    assert "compile" in {result["mode"] for result in passed}
+    assert results.parents[1].joinpath("report.html").exists()
+    (installed,) = bench.folder.glob("env/lib/*/site-packages/bench")
+    assert files_in(installed) >= files_in(repository / "bench")
+
+
+@pytest.mark.slow
+def test_the_wheel_runs_and_builds_an_image_outside_the_checkout(wheel, bench, torch_image):
+    bench.write("matrix.yaml", f"targets: {{mine: {{platform: cpu, base: '{torch_image}'}}}}")
+    run_installed(wheel, bench, "local", "mine", *ONE_CASE)
     assert len(list(bench.folder.glob("runs/*/*/junit-float16.xml"))) == 2
 
 

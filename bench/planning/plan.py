@@ -19,7 +19,7 @@ from bench.planning.models.reach import Reach
 from bench.planning.named import case_named
 from bench.planning.out_views import with_out_views
 from bench.planning.sources import HasReach, Source, source_of, world_sizes
-from bench.planning.workers import for_each_op, no_garbage_collection, usual_workers
+from bench.planning.workers import for_each_op, no_garbage_collection
 from bench.registry import PROVIDERS, Provider
 
 PLANTED = ("fault.", "correct.")
@@ -235,7 +235,7 @@ def check_selection(job: Job) -> None:
     raise _nothing_matches(job)
 
 
-def preview(job: Job) -> Plan:
+def preview(job: Job, workers: int = 1) -> Plan:
     """The plan without a look at the target, taking only required libraries to be installed."""
 
     def absence(provider: Provider) -> str | None:
@@ -245,4 +245,4 @@ def preview(job: Job) -> Plan:
             return foreign or f"runs only where it finds {' and '.join(provider.libraries)}"
         return foreign
 
-    return make_plan(job, promised_devices(job), absence, workers=usual_workers())
+    return make_plan(job, promised_devices(job), absence, workers=workers)

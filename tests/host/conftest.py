@@ -122,6 +122,15 @@ class Lab:
     def state(self, target):
         return json.loads((self.out / target / "environment.json").read_text())["state"]
 
+    def problems(self, target):
+        record = json.loads((self.out / target / "environment.json").read_text())
+        return "\n".join(record["problems"])
+
+    def finish(self, process):
+        """The exit code of a command that was started, and the rest of its output."""
+        text = process.communicate(timeout=300)[0]
+        return process.returncode, text
+
     def wait_for_stall(self, target):
         """Returns the results so far."""
         _wait_until(lambda: self.lines(target))

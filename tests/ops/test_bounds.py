@@ -66,13 +66,16 @@ def test_the_codes_are_the_nearest_by_exact_arithmetic(dtype, seed):
     sample = Sample((1, 32), {"group_size": 32}, values="ties")
     inputs, (codes, _) = problem("group_quant", dtype, 1, sample, seed)
     table = torch.arange(127, dtype=torch.uint8).view(torch.float8_e4m3fn).double().tolist()
+    exact_table = list(map(Fraction, table))
     values = [Fraction(value) for value in inputs["x"].flatten().tolist()]
     scale = max(map(abs, values)) / 448
     for value, centre, bound in zip(
         values, codes.value[0].tolist(), codes.bound[0].tolist(), strict=True
     ):
-        distances = [abs(abs(value) / scale - Fraction(code)) for code in table]
-        nearest = [code for code, d in zip(table, distances, strict=True) if d == min(distances)]
+        quotient = abs(value) / scale
+        distances = [abs(quotient - code) for code in exact_table]
+        least = min(distances)
+        nearest = [code for code, d in zip(table, distances, strict=True) if d == least]
         assert [code for code in table if abs(code - abs(centre)) <= bound] == nearest
 
 

@@ -14,6 +14,7 @@ from bench.model.errors import BenchError
 from bench.model.events import Event, LeftOut, Planned
 from bench.model.job import Job
 from bench.planning.plan import preview
+from bench.planning.workers import usual_workers
 
 
 def planned_cases(request: Request) -> tuple[list[str], list[LeftOut]]:
@@ -21,7 +22,7 @@ def planned_cases(request: Request) -> tuple[list[str], list[LeftOut]]:
         return list(request.only), []
     if request.has_only_built_in_providers:
         registry.load()
-        planned = preview(request.job)
+        planned = preview(request.job, usual_workers())
         return [case.id for case in planned.cases], planned.left_out
     # Plug-ins import torch, and `local` depends on what torch finds.
     job, backend = replace(request.job, plan_only=True), backend_of(request)
