@@ -5,6 +5,8 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
+import pytest
+
 from bench.model.departures import Departures
 from bench.registry import Provider
 
@@ -93,6 +95,7 @@ def test_an_op_without_an_oracle_is_a_usage_error(bench):
     assert "scaled_add does not define expect()" in outcome.text
 
 
+@pytest.mark.slow
 def test_add_a_target(bench, torch_image):
     name, text, arguments = example("Add a target")
     bench.write(name, text.replace("my-torch-image:latest", torch_image))

@@ -17,6 +17,7 @@ def results(shared_bench):
     return by_subject
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "where", "tiled"),
     [
@@ -39,6 +40,7 @@ def test_the_right_kernel_passes_and_the_wrong_one_is_caught(results, op, where,
     assert any(r["status"] == "failed" for r in wrong if where in r["id"])
 
 
+@pytest.mark.slow
 def test_an_output_that_breaks_the_oracle_is_the_providers_fault(results):
     (result,) = (r for r in results["largest", "wrong.range"] if r["id"].endswith("/8x600-normal"))
     assert (result["kind"], "no reference follows from index" in result["message"]) == (

@@ -25,7 +25,10 @@ LAYER = (
 )
 
 
-@pytest.mark.parametrize("names", [LAYER[::7], pytest.param(LAYER, marks=pytest.mark.rig)])
+@pytest.mark.parametrize(
+    "names",
+    [pytest.param(LAYER[::7], marks=pytest.mark.slow), pytest.param(LAYER, marks=pytest.mark.rig)],
+)
 def test_torch_passes_the_full_suite_in_one_dtype(bench, names):
     ops = [word for op in names for word in ("--op", op)]
     outcome = bench.run(

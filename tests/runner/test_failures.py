@@ -17,29 +17,48 @@ def misbehaves(x, group):
 THREE_CASES = ("-k", "mine/float16/eager/tp2")
 
 
-@pytest.mark.parametrize(
-    ("act", "kind", "words"),
-    [
-        ("os.abort()", "crash", ["SIGABRT", "in misbehaves"]),
-        ("ctypes.string_at(0)", "crash", ["SIGSEGV", "in misbehaves"]),
-        ("sys.exit(0)", "crash", ["exited with code 0"]),
-        ("os.fork() and os.kill(os.getpid(), 9); time.sleep(99)", "crash", ["SIGKILL"]),
-        ("time.sleep(999)", "hang", ["hung", "in misbehaves", "rank 0: timed out waiting"]),
-        ("raise ValueError('bad \\udc80 \\x07')", "exception", ["ValueError: bad", "Traceback"]),
-    ],
-)
-def test_one_rank_misbehaves(bench, check_junit, act, kind, words):
-    plugin = bench.plugin(MISBEHAVES.format(act=act))
-    outcome = bench.run("--plugin", plugin, *THREE_CASES, "--timeout", 5)
-    assert outcome.code == 1, outcome.text
-    before, result, after = outcome.results()
+MISDEEDS = {
+    "aborts": ("os.abort()", "crash", ["SIGABRT", "in misbehaves"]),
+    "reads_null": ("ctypes.string_at(0)", "crash", ["SIGSEGV", "in misbehaves"]),
+    "exits": ("sys.exit(0)", "crash", ["exited with code 0"]),
+    "leaves_a_child": (
+        "os.fork() and os.kill(os.getpid(), 9); time.sleep(99)",
+        "crash",
+        ["SIGKILL"],
+    ),
+    "hangs": ("time.sleep(999)", "hang", ["hung", "in misbehaves", "rank 0: timed out waiting"]),
+    "raises": (
+        "raise ValueError('bad \\udc80 \\x07')",
+        "exception",
+        ["ValueError: bad", "Traceback"],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def misbehaved(shared_bench):
+    body = "".join(
+        MISBEHAVES.format(act=act).replace('"mine"', f'"{name}.mine"')
+        for name, (act, *_) in MISDEEDS.items()
+    )
+    return shared_bench.run("--plugin", shared_bench.plugin(body), *THREE_CASES, "--timeout", 5)
+
+
+@pytest.mark.parametrize("name", MISDEEDS)
+def test_one_rank_misbehaves(misbehaved, name):
+    _, kind, words = MISDEEDS[name]
+    assert misbehaved.code == 1, misbehaved.text
+    before, result, after = (r for r in misbehaved.results() if r["provider"] == f"{name}.mine")
     assert (before["status"], result["status"], after["status"]) == ("passed", "error", "passed")
     assert result["kind"] == kind
     assert result["message"].startswith("rank 1: ")
     for word in (*words, "last words"):
         assert word in result["message"]
     assert before["rank_set"] != after["rank_set"]
-    assert len(check_junit(outcome.out)) == 3
+
+
+def test_junit_holds_whatever_the_ranks_printed(misbehaved, check_junit):
+    assert len(check_junit(misbehaved.out)) == 3 * len(MISDEEDS)
 
 
 def test_refusal_must_agree_on_all_ranks(bench):
@@ -60,19 +79,21 @@ def test_a_slow_first_call_has_its_own_deadline(bench):
     assert outcome.code == 0, outcome.text
 
 
-@pytest.mark.parametrize(
-    ("result", "kind"),
-    [
-        ("None", "wrong-type"),
-        ("x[:1]", "wrong-shape"),
-        ("x.double()", "wrong-dtype"),
-        ("x.to('meta')", "wrong-device"),
-    ],
-)
-def test_a_result_of_the_wrong_form(bench, result, kind):
-    plugin = bench.plugin(f'provider("all_reduce", name="mine")(lambda x, group: {result})')
-    outcome = bench.run("--plugin", plugin, "-k", "mine/float16/eager/tp1/8-")
-    assert (outcome.code, outcome.red()[0]["kind"]) == (1, kind)
+def test_a_result_of_the_wrong_form(bench):
+    returned = {
+        "wrong-type": "None",
+        "wrong-shape": "x[:1]",
+        "wrong-dtype": "x.double()",
+        "wrong-device": "x.to('meta')",
+    }
+    lines = (
+        f'provider("all_reduce", "{k}.mine")(lambda x, group: {v})' for k, v in returned.items()
+    )
+    outcome = bench.run(
+        "--plugin", bench.plugin("\n".join(lines)), "-k", "mine/float16/eager/tp1/8-"
+    )
+    assert outcome.code == 1, outcome.text
+    assert {r["provider"]: r["kind"] for r in outcome.red()} == {f"{k}.mine": k for k in returned}
 
 
 def test_a_provider_may_compile_itself(bench):

@@ -17,7 +17,10 @@ def scores(outcome, row):
 
 @pytest.mark.parametrize(
     "suite",
-    ["full", *(pytest.param(name, marks=pytest.mark.rig) for name in ("models", "explore"))],
+    [
+        pytest.param("full", marks=pytest.mark.slow),
+        *(pytest.param(name, marks=pytest.mark.rig) for name in ("models", "explore")),
+    ],
 )
 def test_every_fault_is_caught(bench, suite):
     outcome = bench("selftest", "--provider", "fault", "--suite", suite)

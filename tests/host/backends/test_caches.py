@@ -73,6 +73,7 @@ def output_of(client, container, *command):
     return b"".join(out or err for out, err in container.running(*command).run(client)).decode()
 
 
+@pytest.mark.slow
 def test_a_cache_is_kept_for_one_stack_user_and_code_and_never_shared_at_once(
     client, torch_image, bench, monkeypatch
 ):
@@ -98,6 +99,7 @@ def test_a_cache_is_kept_for_one_stack_user_and_code_and_never_shared_at_once(
     assert [count(mounted), count(mounted)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_aiter_gets_the_images_modules_but_not_a_working_copys(client, torch_image, bench):
     files = {f"/opt/accel-bench/aiter/{name}": b"" for name in ("__init__.py", "jit/module_a.so")}
     installed = replace(container_of(client, torch_image, "rocm"), files=files)

@@ -61,6 +61,7 @@ def test_the_dockerfiles_pass_hadolint(root):
     subprocess.run([hadolint, *root.glob("images/*.Dockerfile")], check=True)
 
 
+@pytest.mark.slow
 def test_every_platform_builds_and_an_unchanged_image_is_not_rebuilt(lab):
     first = lab("build", "amd", "trn", "nvidia", "cpu")
     assert first.code == 0, first.text
@@ -69,6 +70,7 @@ def test_every_platform_builds_and_an_unchanged_image_is_not_rebuilt(lab):
     assert all(line in first.text for line in again.text.splitlines())
 
 
+@pytest.mark.slow
 def test_a_harness_edit_rebuilds_one_layer(lab, root, engine):
     before = engine.images.get(lab("build", "cpu").text.split()[-1]).attrs["RootFS"]["Layers"]
     for name in ("bench", "images"):
@@ -79,12 +81,14 @@ def test_a_harness_edit_rebuilds_one_layer(lab, root, engine):
     assert before[-1] != after[-1]
 
 
+@pytest.mark.slow
 def test_a_package_cannot_replace_the_vendors_torch(lab):
     outcome = lab("build", "upgrade")
     assert outcome.code == 3
     assert "(constraint) torch==2.13.0" in outcome.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "nodes", "refusal"),
     [
@@ -131,6 +135,7 @@ def test_the_container_is_closed_and_gets_the_env_as_typed(lab):
     assert "passed   all_reduce/mine/" in by_hand.stdout
 
 
+@pytest.mark.slow
 def test_the_printed_line_and_the_api_make_the_same_container(lab):
     profile = lab.write("profile.json", '{"defaultAction":"SCMP_ACT_ALLOW"}')
     target = Target(
@@ -176,6 +181,7 @@ def test_a_rootless_engine_gets_no_limit_group_or_user_that_it_cannot_map(tmp_pa
     assert not {"ulimits", "group_add", "cap_add"} & container.options().keys()
 
 
+@pytest.mark.slow
 def test_a_base_with_its_own_user_and_path_builds_despite_a_broken_credential_helper(
     lab, engine, torch_image
 ):
@@ -191,6 +197,7 @@ def test_a_base_with_its_own_user_and_path_builds_despite_a_broken_credential_he
     assert outcome.text.splitlines()[-1] == "/work/kernels:/opt/vendor"
 
 
+@pytest.mark.slow
 def test_a_working_copy_is_mounted_without_a_build(lab):
     lab("build", "cpu")
     lab.write("kernels/my_kernels.py", "reduce = lambda x, group: x")
@@ -202,6 +209,7 @@ def test_a_working_copy_is_mounted_without_a_build(lab):
     assert "building" not in outcome.text
 
 
+@pytest.mark.slow
 def test_a_rank_that_runs_out_of_memory_costs_one_case(lab):
     plugin = lab.plugin(
         """
@@ -220,6 +228,7 @@ def test_a_rank_that_runs_out_of_memory_costs_one_case(lab):
     assert "SIGKILL" in outcome.red("small")[0]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_through_nox_leaves_junit_and_no_container(
     lab, root, engine, check_junit, signal_number

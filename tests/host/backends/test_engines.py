@@ -33,6 +33,7 @@ def test_an_engine_over_ssh_returns_results_and_external_junit(
     assert address not in (lab.out / "far/environment.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_red_case_is_reproduced_over_tls_where_it_ran(lab, remote, reach, torch_image):
     address, _ = reach("tls")
     lab.matrix(far={"base": torch_image, "engine": address, "env": {"WRONG": "1"}})
@@ -59,6 +60,7 @@ def test_a_breakpoint_stops_on_any_engine(lab, torch_image, at_a_terminal, reque
         assert user.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_each_way_to_miss_an_engine_gets_its_own_advice(lab, reach, remote):
     def advice(address, **env):
         lab.matrix(far={"base": "any", "engine": address})
@@ -83,6 +85,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr("bench.host.backends.engine.container.ENDING_SECONDS", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["ssh", "tls"])
 @pytest.mark.parametrize("mishap", ["drop_connections", "fall_silent"])
 def test_a_cut_connection_ends_the_wait_for_output(

@@ -55,6 +55,7 @@ def test_a_build_log_holds_no_credential_and_no_ticking_progress():
     assert TOKEN not in str(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "build", "doctor"])
 def test_no_command_repeats_or_stores_a_packages_token(bench, engine, command):
     package = f"k @ https://lab.example/k.whl?private_token={TOKEN}"

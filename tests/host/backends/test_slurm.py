@@ -16,6 +16,7 @@ from bench.model.job import Job
 STALL = {"STALL": "1"}
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_named_and_resume_completes_the_night(
     lab, slurm, torch_image, engine, check_junit
 ):
@@ -56,6 +57,7 @@ def test_a_killed_job_is_named_and_resume_completes_the_night(
     assert not any("infrastructure" in name for name in check_junit(lab.out))
 
 
+@pytest.mark.slow
 def test_a_refused_job_and_one_never_scheduled_give_their_causes(lab, slurm):
     lab.matrix(refused={"slurm": {"constraint": "gamma"}}, stuck={"slurm": {"partition": "closed"}})
     outcome = lab.run("--deadline", "3s")

@@ -38,6 +38,7 @@ def test_ranks_take_turns_at_the_prompt_and_step_through_a_collective(bench, at_
         assert user.exit_code() == 0
 
 
+@pytest.mark.slow
 def test_a_breakpoint_stops_in_a_container(bench, at_a_terminal, torch_image):
     bench.write("matrix.yaml", f"targets: {{lab: {{platform: cpu, base: '{torch_image}'}}}}")
     bench.write("helper.py", "ANSWER = 6 * 7")

@@ -5,6 +5,8 @@ import math
 import os
 import uuid
 
+import pytest
+
 from bench.host.backends.engine.client import EngineKind
 from bench.host.backends.engine.client import engine as connected
 from bench.host.backends.engine.images import ensure_image, find
@@ -12,6 +14,7 @@ from bench.host.config.target import Target
 from bench.host.pruning.images import Inventory, parent_of
 
 
+@pytest.mark.slow
 def test_only_our_unneeded_images_and_caches_go(engine, missing):
     if "BENCH_BASE" not in os.environ:
         missing("BENCH_BASE; see docs/lab/images.md")

@@ -37,6 +37,7 @@ def release(bench, root, missing):
     return folder
 
 
+@pytest.mark.slow
 def test_its_runs_bundles_matrix_and_known_failures_still_work(bench, release):
     assert bench("plan", "xla-cpu", "--matrix", release / "matrix.yaml").code == 0
     bench.plugin(PLUGIN)
