@@ -75,7 +75,7 @@ def _measure(rank: Rank, case: Case, provider: Provider) -> dict[str, float]:
         bus_bytes = first[0].nbytes * op.bus_share(case.group_size)
         name, rate, ceiling = "bus_gb_s", bus_bytes / seconds / 1e9, _link_rate(platform) / 1e9
     else:
-        name, rate, ceiling = "gb_s", moved / seconds / 1e9, _copy_rate(platform) / 1e9
+        name, rate, ceiling = "gb_s", moved / seconds / 1e9, copy_rate(platform) / 1e9
     speed |= {name: rate, "ceiling": ceiling, "share": rate / ceiling}
     return {key: float(f"{value:.4g}") for key, value in speed.items()}
 
@@ -139,7 +139,7 @@ def _enqueue_seconds(
 
 
 @cache
-def _copy_rate(platform: Platform) -> float:
+def copy_rate(platform: Platform) -> float:
     """Bytes read plus bytes written, per second."""
     size = 1 << 31 if platform.is_gpu else 1 << 28
     source = torch.full((size // 4,), 1.7, device=platform.device)
