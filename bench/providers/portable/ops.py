@@ -1,46 +1,60 @@
-"""The kernels as custom ops, and the choice of their tiles."""
+"""The kernels as custom ops."""
 
 import torch
 import triton
 from torch import Tensor
 
-from bench.providers.portable import kernels
+from bench.providers.portable import kernels, tiles
 
-MOST_LANES = 16384
+WARP = 64 if torch.version.hip else 32
+MOST_HELD = 16384
 """A wider group does not fit in registers, and takes two passes."""
-SMALL_INPUT = 1 << 21
+HELD_IN_A_LOOP = 4096
 
 
-def tile(elements: int, lanes: int, per_thread: int) -> tuple[int, int]:
-    """Groups per program, and warps. A small input is spread thinly, to reach every core."""
-    per_thread, least = (4, 512) if elements < SMALL_INPUT else (per_thread, 1024)
-    size = max(lanes, least)
-    return size // lanes, min(16, size // (32 * per_thread))
+def _launch(
+    kernel: triton.JITFunction,
+    tile: tiles.Tile,
+    size: int,
+    matrices: dict[str, Tensor],
+    **arguments: object,
+) -> None:
+    """Run a kernel on all groups of `size` columns. `matrices` holds its inputs of full shape."""
+    rows, width = matrices["x"].shape
+    total = rows * triton.cdiv(width, size)
+    reach = (rows * max(m.stride(0), width) + width * m.stride(1) for m in matrices.values())
+    kernel[(triton.cdiv(total, tile.groups),)](
+        **matrices,
+        **{f"{name}_strides": matrix.stride() for name, matrix in matrices.items()},
+        **arguments,
+        total=total,
+        WIDTH=width,
+        SIZE=size,
+        GROUPS=tile.groups,
+        THREADS=tile.threads,
+        VECTOR=tile.vector,
+        PEEL=tile.peel,
+        WIDE=max(reach) >= 1 << 30,
+        num_warps=triton.cdiv(tile.groups * tile.threads, WARP),
+    )
 
 
-def _needs_64_bits(*matrices: Tensor) -> bool:
-    reach = (len(m) * max(m.stride(0), m.shape[1]) + m.shape[1] * m.stride(1) for m in matrices)
-    return max(reach) >= 1 << 30
+def _matrix(x: Tensor) -> Tensor:
+    return x.reshape(-1, x.shape[-1])
 
 
 @torch.library.custom_op("portable::group_quant", mutates_args=())
 def group_quant(x: Tensor, group_size: int, fp8: torch.dtype) -> tuple[Tensor, Tensor]:
     codes, scales = _quantised_like(x, group_size, fp8)
     if x.numel():
-        rows, total = x.reshape(-1, x.shape[-1]), scales.numel()
-        groups, warps = tile(x.numel(), group_size, per_thread=16)
-        kernels.group_quant[(triton.cdiv(total, groups),)](
-            rows,
-            codes,
-            scales,
-            total,
-            *rows.stride(),
-            WIDTH=x.shape[-1],
-            SIZE=group_size,
+        _launch(
+            kernels.group_quant,
+            tiles.for_quantiser(x.numel(), x.shape[-1], group_size, x.itemsize),
+            group_size,
+            {"x": _matrix(x)},
+            codes=codes,
+            scales=scales,
             LARGEST=torch.finfo(fp8).max,
-            GROUPS=groups,
-            WIDE=_needs_64_bits(rows),
-            num_warps=warps,
         )
     return codes, scales
 
@@ -65,29 +79,20 @@ def _launch_norm(
 ) -> None:
     if not x.numel():
         return
-    width, total = x.shape[-1], x.numel() // size
-    x, gate = x.reshape(-1, width), gate.reshape(-1, width)
-    lanes = min(triton.next_power_of_2(size), MOST_LANES if stage == 0 else 4096)
-    groups, warps = tile(x.numel(), lanes, per_thread=min(max(lanes // 64, 8), 32))
-    kernels.gated_rms_norm[(triton.cdiv(total, groups),)](
-        x,
-        gate,
-        weight,
-        squares,
-        output,
-        total,
-        *x.stride(),
-        *gate.stride(),
-        1 if weight is None else weight.stride(0),
-        1 / span,
-        eps,
-        PER_ROW=width // size,
-        SIZE=size,
-        LANES=lanes,
-        GROUPS=groups,
-        WIDE=_needs_64_bits(x, gate),
+    held = size if stage == 0 else min(size, HELD_IN_A_LOOP)
+    _launch(
+        kernels.gated_rms_norm,
+        tiles.for_norm(x.numel(), size, held, x.itemsize),
+        size,
+        {"x": _matrix(x), "gate": _matrix(gate)},
+        weight=weight,
+        weight_strides=None if weight is None else (0, weight.stride(0)),
+        squares=squares,
+        output=output,
+        per_span=1 / span,
+        eps=eps,
         STAGE=stage,
-        num_warps=warps,
+        HELD=held,
     )
 
 
@@ -115,7 +120,7 @@ def gated_rms_norm(
 ) -> Tensor:
     """`squares` gives each run of `size` columns the sum over its group, which is `span` wide."""
     output = x.new_empty(x.shape)
-    if squares is None and size > MOST_LANES:
+    if squares is None and size > MOST_HELD:
         squares = gated_squares(x, gate, size)
     if squares is None:
         _launch_norm(0, x, gate, size, None, weight, output, span, eps)

@@ -1,0 +1,29 @@
+"""A plug-in that runs the portable kernels on a CPU, under Triton's interpreter."""
+
+import torch
+
+from bench import provider
+from bench.providers import portable
+from bench.providers.portable import tiles
+
+
+def round_as_torch_does(values, source, target, _):
+    """The interpreter's own conversions do not round to the nearest value."""
+    dtypes = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp8e4nv": torch.float8_e4m3fn}
+    bits = torch.from_numpy(values.flatten().view("uint8")).view(dtypes[source.name])
+    converted = bits.to(dtypes[target.name]).view(torch.uint8).numpy()
+    return converted.view(f"uint{target.primitive_bitwidth}").reshape(values.shape)
+
+
+def setup():
+    from triton.runtime import interpreter
+
+    from bench.providers.portable import ops  # noqa: F401
+
+    interpreter._convert_float = round_as_torch_does
+    tiles.SMALL_INPUT = 1000  # The interpreter is too slow for inputs that are really large.
+
+
+interpreted = {"modes": ["eager"], "env": {"TRITON_INTERPRET": "1"}, "setup": setup}
+for factory in (portable.group_quant, portable.gated_rms_norm):
+    provider(factory.__name__, name="interpreted", factory=True, **interpreted)(factory)
