@@ -53,7 +53,7 @@ def _cover(
     first, last = begin, end
     if PEEL:
         first, last = (begin + VECTOR - 1) // VECTOR * VECTOR, end // VECTOR * VECTOR
-    blocks = ()
+    blocks: tl.tuple = ()
     for start in tl.static_range(0, SIZE - SIZE % VECTOR if PEEL else SIZE, THREADS * VECTOR):
         lane = start + tl.arange(0, THREADS * VECTOR)[None, :]
         blocks += ((first + lane, lane < last - first),)
@@ -70,7 +70,7 @@ def _cover(
 def _load(
     matrix: tl.tensor, strides: tl.constexpr, blocks: tl.tuple, row: tl.tensor, WIDTH: tl.constexpr
 ) -> tl.tuple:
-    values = ()
+    values: tl.tuple = ()
     for i in tl.static_range(len(blocks)):
         index, mask = blocks[i]
         if strides[1] == 1:  # In this form the compiler sees which vectors are aligned.
@@ -162,7 +162,7 @@ def gated_rms_norm(
         values = _load(x, x_strides, blocks, row, WIDTH)
         if STAGE != 1:
             gains = _load(weight, weight_strides, blocks, row, WIDTH)
-        gated = ()
+        gated: tl.tuple = ()
         for i in tl.static_range(len(blocks)):
             opening = gates[i].to(tl.float32)
             h = values[i].to(tl.float32) * (opening * tl.sigmoid(opening))
