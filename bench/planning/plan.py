@@ -15,6 +15,7 @@ from bench.model.events import (
 from bench.model.job import MAX_RESULTS, Job
 from bench.model.places import ModelMap
 from bench.ops import OPS
+from bench.planning.keywords import may_match
 from bench.planning.models.reach import Reach
 from bench.planning.named import case_named
 from bench.planning.out_views import with_out_views
@@ -56,6 +57,8 @@ def _hinted(cases: Iterable[Case], provider: Provider) -> Iterator[Case]:
 def _provider_cases(
     job: Job, suite: str, source: Source, provider: Provider, devices: int, only_first: bool = False
 ) -> list[Case]:
+    if not may_match(job.keyword, provider.op, provider.name):
+        return []
     cases: dict[str, Case] = {}
     sizes = world_sizes(job, suite, OPS[provider.op], devices)
     offered = source(provider, sizes) if sizes else ()
@@ -222,17 +225,17 @@ def promised_devices(job: Job) -> int:
 
 @no_garbage_collection()
 def check_selection(job: Job) -> None:
-    """Raises what planning would. A long suite is planned only as far as its first case."""
+    """Raises what planning would. A long suite is planned only as far as one case."""
     if _is_quick_to_plan(job):
         preview(job)
         return
-    providers = chosen_providers(job)
+    providers, found = chosen_providers(job), False
     for suite in job.suites:
         source = source_of(job, suite, {provider.op for provider in providers})
         first = partial(_provider_cases, job, suite, source, devices=promised_devices(job))
-        if any(first(provider, only_first=True) for provider in providers):
-            return
-    raise _nothing_matches(job)
+        found |= any(first(provider, only_first=True) for provider in providers)
+    if not found:
+        raise _nothing_matches(job)
 
 
 def preview(job: Job, workers: int = 1) -> Plan:

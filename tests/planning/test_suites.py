@@ -12,6 +12,7 @@ from bench.model.cases import DTYPES, MODES
 from bench.model.job import Job
 from bench.ops import OPS
 from bench.planning import sources
+from bench.planning.keywords import may_match
 from bench.planning.plan import preview
 
 registry.load()
@@ -147,3 +148,15 @@ def test_neurons_full_of_a_few_ops_keeps_every_kind_of_probe(monkeypatch):
 def test_neuron_ranks_are_cores_in_the_numbers_that_its_collectives_allow(arch, chips, sizes):
     cases = neuron_cases(arch, devices=chips, ops=["all_reduce"])
     assert {case.world_size for case in cases} == sizes
+
+
+@given(st.randoms(use_true_random=False))
+def test_any_part_of_an_id_keeps_its_provider_in_the_plan(full, random):
+    case_id = random.choice(full)
+    start, stop = sorted(random.choices(range(len(case_id) + 1), k=2))
+    assert may_match(["no/such/case", case_id[start:stop]], *case_id.split("/")[:2])
+
+
+@pytest.mark.parametrize("keyword", ["_norm/torch", "/vllm/", "mine/float16", "quant/vllm"])
+def test_a_keyword_with_a_slash_spares_the_planning_of_other_providers(keyword):
+    assert not may_match([keyword], "group_quant", "torch")
