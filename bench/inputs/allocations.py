@@ -1,6 +1,6 @@
 """A dirty allocator, and guard bands behind the tensors that a provider allocates itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +10,8 @@ from torch.overrides import (
     _pop_mode,
     _push_mode,
 )
+
+from bench.numerics.bitwise import Flag, differ
 
 GUARD_BYTES = 4096
 LARGEST_BYTES = 1 << 27
@@ -61,12 +63,24 @@ class GuardedAllocations(TorchFunctionMode):
         result.set_(block.untyped_storage(), 0, result.shape, result.stride())
         return result.zero_() if func in _ZEROED else result
 
+    def signs_of_overrun(self) -> list[Flag]:
+        """One is raised if there is an `overrun`. Nothing waits for the device."""
+        if not (bands := [band for _, band in self._bands()]):
+            return []
+        untouched = torch.full_like(bands[0], self._dirt)
+        return [differ(band, untouched) for band in bands]
+
     def overrun(self) -> str | None:
-        for tensor, shape, guard in self._guards:
-            resized = tensor.shape != shape or guard.untyped_storage().nbytes() < GUARD_BYTES
-            if not resized and (count := int((guard != self._dirt).sum())):
+        for shape, band in self._bands():
+            if count := int((band != self._dirt).sum()):
                 return f"wrote {count} bytes past the end of its own tensor of shape {tuple(shape)}"
         return None
+
+    def _bands(self) -> Iterator[tuple[torch.Size, torch.Tensor]]:
+        """Behind the tensors that have not been resized."""
+        for tensor, shape, band in self._guards:
+            if tensor.shape == shape and band.untyped_storage().nbytes() >= GUARD_BYTES:
+                yield shape, band
 
 
 def dirty_free_blocks(sizes: Iterable[int], device: torch.device, dirt: int) -> None:

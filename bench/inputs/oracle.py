@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bench.inputs.payloads import as_given, declared_for
-from bench.inputs.placement import as_integers
 from bench.inputs.slices import Slice, narrowed
 from bench.lazy import torch
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.model.errors import UsageError
+from bench.numerics.bitwise import as_integers
 from bench.numerics.encodings import ENCODINGS
 from bench.numerics.formats import FORMATS, FP8
 from bench.ops import Expected, Problem, op_of

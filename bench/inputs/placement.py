@@ -10,6 +10,7 @@ from typing import Literal
 from bench.inputs.layouts import VIEWS, Layout, block_shape, geometry, view_of
 from bench.lazy import torch
 from bench.model.cases import Shape
+from bench.numerics.bitwise import Flag, any_raised, as_integers, differ, same_bits
 
 GUARD = 1024
 """Elements on each side of a tensor. A multiple of any vector width, so it keeps alignment."""
@@ -53,8 +54,9 @@ def _reach(shape: Shape, strides: Sequence[int]) -> int:
 class _InMemory:
     """One argument, as a view of some memory that begins at `start`."""
 
-    def __init__(self, memory: torch.Tensor, start: int, shape: Shape, layout: Layout) -> None:
-        strides = geometry(shape, layout)[0]
+    def __init__(
+        self, memory: torch.Tensor, start: int, shape: Shape, strides: Sequence[int], layout: Layout
+    ) -> None:
         # Not a view in autograd's eyes, or Dynamo would guard on the size of the whole block.
         self.tensor = memory.new_empty(0).set_(memory.untyped_storage(), start, shape, strides)
         self._cells = memory.as_strided(shape, strides, start)
@@ -64,6 +66,8 @@ class _InMemory:
     def _pairs(self, values: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """The cells in pieces, each with the values that belong there."""
         cells = self._cells
+        if values.shape == cells.shape:
+            return [(cells, values)]
         values = values[: len(cells)] if cells.ndim else values
         if (axis := _short_axis(values, cells.shape)) is None:
             return [(cells, values)]
@@ -100,7 +104,7 @@ class AtEdge(_InMemory):
         if at_end:
             aligned = math.gcd(offset, ALIGNMENT // dtype.itemsize)
             start = (len(memory) - reach) // aligned * aligned
-        super().__init__(memory, start, shape, layout)
+        super().__init__(memory, start, shape, strides, layout)
         # What an earlier case left between and around the cells must not decide this one.
         if reach > math.prod(shape) or reach < LARGE:
             memory[max(start - GUARD, 0) : start + reach + GUARD].zero_()
@@ -118,7 +122,7 @@ class Placed(_InMemory):
         strides, offset = geometry(shape, layout)
         start, reach = GUARD + offset, _reach(shape, strides)
         memory = torch.empty(start + reach + GUARD, dtype=dtype, device=device)
-        super().__init__(memory, start, shape, layout)
+        super().__init__(memory, start, shape, strides, layout)
         self._geometry = (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr())
         self.footprint = reach * dtype.itemsize
         """The bytes from its first element to its last."""
@@ -145,22 +149,34 @@ class Placed(_InMemory):
         """Whether the argument's own cells no longer hold these values."""
         return not all(same_bits(*pair) for pair in self._pairs(values))
 
+    def signs_of_damage(self, values: torch.Tensor, in_place: bool) -> list[Flag]:
+        """One is raised if there is any `damage`. Nothing waits for the device."""
+        if self._was_rebound():
+            return [True]
+        if in_place:
+            return [self._surroundings_differ(values)]
+        own = [] if self._watches_cells else self._pairs(values)
+        return [differ(*pair) for pair in [(self._watched, self._before), *own]]
+
     def damage(self, values: torch.Tensor, in_place: bool) -> Damage | None:
         """What a call has changed since `write_amid_poison`."""
-        if (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()) != self._geometry:
+        if self._was_rebound():
             return "input"
-        if same_bits(self._watched, self._before):
-            intact = self._watches_cells or in_place or not self.changed(values)
-            return None if intact else "input"
+        if not any_raised(self.signs_of_damage(values, in_place)):
+            return None
+        return "surroundings" if self._surroundings_differ(values) else "input"
+
+    def _was_rebound(self) -> bool:
+        return (self.tensor.shape, self.tensor.stride(), self.tensor.data_ptr()) != self._geometry
+
+    def _surroundings_differ(self, values: torch.Tensor) -> Flag:
         if not self._watches_cells:
-            return "surroundings"
+            return differ(self._watched, self._before)
         after = self._cells.clone()
         self.write(values)
-        surroundings_intact = same_bits(self._watched, self._before)
+        flag = differ(self._watched, self._before)
         self._cells.copy_(after)  # The result may be this very memory.
-        if surroundings_intact:
-            return None if in_place else "input"
-        return "surroundings"
+        return flag
 
 
 class Copied:
@@ -197,6 +213,9 @@ class Copied:
     def changed(self, values: torch.Tensor) -> bool:
         return bool(self._view(self._differences()).any())
 
+    def signs_of_damage(self, values: torch.Tensor, in_place: bool) -> list[Flag]:
+        return [self.damage(values, in_place) is not None]
+
     def damage(self, values: torch.Tensor, in_place: bool) -> Damage | None:
         differences = self._differences()
         if not differences.any():
@@ -211,22 +230,3 @@ class Copied:
         after = self._block.cpu()
         both_nan = after.isnan() & self._before.isnan()
         return (as_integers(after) != as_integers(self._before)) & ~both_nan
-
-
-def as_integers(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-
-
-def _fills_words(tensor: torch.Tensor) -> bool:
-    return tensor.is_contiguous() and not (tensor.nbytes | tensor.data_ptr()) % 8
-
-
-def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
-    large = first.is_cpu and first.numel() >= LARGE and first.shape == second.shape
-    if large and _fills_words(first) and _fills_words(second):  # A CPU compares one at a time.
-        return torch.equal(first.view(-1).view(torch.int64), second.view(-1).view(torch.int64))
-    return torch.equal(as_integers(first), as_integers(second))
-
-
-def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return (first.dtype, first.device) == (second.dtype, second.device) and same_bits(first, second)

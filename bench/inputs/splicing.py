@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from bench.inputs.placement import as_integers
 from bench.inputs.values import PEAKS, UNIFORM_PATTERNS, Draw, fill, quiet, with_peaks
 from bench.lazy import torch
 from bench.model.cases import Shape
 from bench.numerics.bits import Bits
+from bench.numerics.bitwise import as_integers
 from bench.numerics.encodings import Encoding
 
 SPLICED_ABOVE = 1 << 17

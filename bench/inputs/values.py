@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bench.inputs.placement import as_integers
 from bench.lazy import torch
 from bench.model.cases import WHOLE_NUMBER_PATTERNS, Shape
 from bench.numerics.bits import Bits, powers_of_two
+from bench.numerics.bitwise import as_integers
 from bench.numerics.edges import edges
 from bench.numerics.formats import FP8, Format
 

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bench.inputs.layouts import STRIDES
-from bench.inputs.placement import GUARD, Copied, Placed, as_integers
+from bench.inputs.placement import GUARD, Copied, Placed
 from bench.inputs.values import Draw, fill
+from bench.numerics.bitwise import as_integers
 from bench.numerics.formats import FORMATS
 
 DIGEST = """

@@ -3,10 +3,10 @@ import zlib
 import pytest
 import torch
 
-from bench.inputs.placement import as_integers
 from bench.inputs.splicing import spliced_codes, spliced_fill
 from bench.inputs.values import PATTERNS, Draw, fill
 from bench.numerics.bits import Bits
+from bench.numerics.bitwise import as_integers
 from bench.numerics.edges import edges
 from bench.numerics.encodings import ENCODINGS
 from bench.numerics.formats import FORMATS, FP8

@@ -17,7 +17,8 @@ from bench.model.errors import UsageError
 from bench.model.results import Kind
 from bench.ops import OPS, ROWS, Dim, Index, Input, Op, Output, Slicing, State, Weight
 from bench.planning.validity import check_size
-from bench.runner.rank.judging.judge import Judge, Record
+from bench.runner.rank.judging.judge import Judge
+from bench.runner.rank.judging.records import Record
 
 torch.set_num_threads(1)  # As in a rank. More would fight the other workers for the cores.
 

@@ -10,7 +10,8 @@ from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.providers.pytorch import topk_softmax
-from bench.runner.rank.judging.judge import Judge, Record
+from bench.runner.rank.judging.judge import Judge
+from bench.runner.rank.judging.records import Record
 from bench.runner.rank.judging.tiles import digest, pieces_of
 
 PLUGIN = """

@@ -24,7 +24,7 @@ from bench.repro.minimal.tracer import Tracer
 from bench.runner.messages import Phase
 from bench.runner.outcomes import Outcome
 from bench.runner.rank.context import Rank
-from bench.runner.rank.judging.judge import Record
+from bench.runner.rank.judging.records import Record
 from bench.runner.rank.trial import Trial
 from bench.system.plugin_imports import MODULE_PREFIX
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from bench.inputs.allocations import GuardedAllocations
 from bench.inputs.oracle import Payload
 from bench.inputs.payloads import as_given, shapes_on_rank
 from bench.inputs.placement import POISONS, Copied, Placed
@@ -13,6 +14,7 @@ from bench.inputs.sequences import Step
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.model.results import Kind, Violation
+from bench.numerics.bitwise import any_raised
 from bench.ops import op_of
 from bench.platforms import Platform
 from bench.runner.messages import Phase
@@ -24,10 +26,17 @@ from bench.runner.rank.judging.explanations import advice
 def own_values(
     platform: Platform, everyone: Mapping[str, torch.Tensor], rank: int, departures: Departures
 ) -> dict[str, torch.Tensor]:
-    """The values of one rank of the group, ready to be written into its arguments."""
-    own = {name: as_given(stacked[rank], departures) for name, stacked in everyone.items()}
-    if platform.exposes_memory:
-        return {name: values.to(platform.device) for name, values in own.items()}
+    """The values of one rank of the group, ready to be written into its arguments.
+
+    `everyone` must be kept until the device has been waited for.
+    """
+    own = {}
+    for name, stacked in everyone.items():
+        drawn = stacked[rank]
+        own[name] = values = as_given(drawn, departures)
+        if platform.exposes_memory:
+            needs_no_temporary = values is drawn and drawn.is_contiguous()
+            own[name] = values.to(platform.device, non_blocking=needs_no_temporary)
     return own
 
 
@@ -144,21 +153,38 @@ class Arguments:
                 if self.by_size[size][name].damage(blank, in_place=True) == "surroundings":
                     yield _wrote_around(name)
 
-    def damage(self) -> Iterator[Violation]:
-        """What a call did to the arguments since `write_amid_poison`. It is told only once."""
+    def _may_change(self, size: int, name: str) -> bool:
+        if self._is_written(size, name):
+            return True
+        return bool(self._departures.in_place) and self._op.signature[name].may_be_overwritten
+
+    def damage(self, allocations: GuardedAllocations | None = None) -> list[Violation]:
+        """What a call did since `write_amid_poison`, to the arguments and behind its own tensors.
+
+        It is told only once. Where there is none, the device is waited for only once.
+        """
         if self._unchecked is None:
-            return
+            return []
         (size, payload), self._unchecked = self._unchecked, None
+        signs = allocations.signs_of_overrun() if allocations else []
         for name, placed in self.by_size[size].items():
-            written = self._is_written(size, name)
-            writable = not written and self._op.signature[name].may_be_overwritten
-            in_place = written or (self._departures.in_place and writable)
-            values = payload.own[name]
+            signs += placed.signs_of_damage(payload.own[name], self._may_change(size, name))
+        return list(self._described(size, payload, allocations)) if any_raised(signs) else []
+
+    def _described(
+        self, size: int, payload: Payload, allocations: GuardedAllocations | None
+    ) -> Iterator[Violation]:
+        if allocations and (overrun := allocations.overrun()):
+            yield Violation(Kind.OUT_OF_BOUNDS, f"the call {overrun}")
+        for name, placed in self.by_size[size].items():
+            values, in_place = payload.own[name], self._may_change(size, name)
             damage = placed.damage(values, in_place)
             if damage == "surroundings":
                 yield _wrote_around(name)
             if damage == "input" or (damage and not in_place and placed.changed(values)):
                 message = f"the call changed its argument {name}"
+                written = self._is_written(size, name)
+                writable = not written and self._op.signature[name].may_be_overwritten
                 if writable and placed.damage(values, in_place=True) != "input":
                     message += f"; {advice([{'in_place': True}])}"
                     if not self._op.built_in:

@@ -23,7 +23,7 @@ from bench.runner.messages import Phase
 from bench.runner.rank import modes
 from bench.runner.rank.arguments import Arguments
 from bench.runner.rank.context import Rank
-from bench.runner.rank.judging.judge import Record
+from bench.runner.rank.judging.records import Record
 from bench.runner.rank.modes.base import bind
 from bench.runner.rank.modes.witness import Witness
 
@@ -49,6 +49,8 @@ class Caller:
         """The op's state, as the last call left it."""
         self._function: Callable[..., Any] | None = None
         self._mode: modes.Mode | None = None
+        self._allocations: GuardedAllocations | None = None
+        """Of the call that has just returned, until they are checked."""
         out_dirt = self._dirt(0) if provider.out else None
         self.arguments = Arguments(rank, case, departures, seed, out_dirt)
         self.witness = Witness(provider.evidence)
@@ -70,7 +72,7 @@ class Caller:
                     except (Unsupported, ContractError):
                         # A call that refuses must leave its arguments alone too.
                         self._platform.clear_launch_error()
-                        self.violations.extend(self.arguments.damage())
+                        self.note_damage()
                         raise
         self._platform.synchronize()
         if any(step.in_burst for step in self._steps):
@@ -122,7 +124,7 @@ class Caller:
         self.records.append(record)
         seen = dict(zip(self._op.results, first_seen, strict=True))
         self._state = {k: v for k, v in seen.items() if isinstance(self._op.results[k], State)}
-        self.violations.extend(arguments.damage())
+        self.note_damage()
 
     def record(
         self, payload: Payload, outputs: list[torch.Tensor], first_seen: list[torch.Tensor]
@@ -178,9 +180,12 @@ class Caller:
             dirty_free_blocks((first.nbytes, first.numel()), device, dirt)
         with self._rank.state.of_provider():
             returned = self._watched_call(size, allocations if guarded else nullcontext())
-        if overrun := allocations.overrun():
-            self.violations.append(Violation(Kind.OUT_OF_BOUNDS, f"the call {overrun}"))
+        self._allocations = allocations
         return returned
+
+    def note_damage(self) -> None:
+        allocations, self._allocations = self._allocations, None
+        self.violations += self.arguments.damage(allocations)
 
     def _dirt(self, number: int) -> int:
         return DIRT[(self._fill_offset + number) % len(DIRT)]

@@ -9,9 +9,10 @@ from dataclasses import replace
 import torch
 
 from bench.inputs.oracle import Payload
-from bench.inputs.placement import AtEdge, Placed, identical
+from bench.inputs.placement import AtEdge, Placed
 from bench.model.errors import ContractError, Unsupported
 from bench.model.results import Kind, Violation
+from bench.numerics.bitwise import any_raised, unlike
 from bench.ops import op_of
 from bench.runner.messages import Race, Repeat, RepeatCall
 from bench.runner.outcomes import Outcome, raised, refused
@@ -92,7 +93,7 @@ class Repeater:
                 arguments = self._place(repeat, outcome)
                 with self._stream(repeat.race, arguments.values()):
                     outputs, seen = self._call(arguments, first.payload, repeat)
-                    if command.judged and not all(map(identical, seen, first.first_seen)):
+                    if command.judged and any_raised([*map(unlike, seen, first.first_seen)]):
                         copies = self._platform.snapshot(seen)
                         differing.append(self._trial.caller.record(first.payload, outputs, copies))
             if repeat.race is not Race.NONE:  # Or the next call finds the answer in its memory.

@@ -114,6 +114,7 @@ def _inputs(rank: Rank, case: Case, provider: Provider) -> list[torch.Tensor]:
     arguments = allocate(rank.platform, case, dense, own, outs)
     for name, placed in arguments.items():
         placed.write(own[name])
+    rank.platform.synchronize()
     return [placed.tensor.clone() for placed in arguments.values()]
 
 

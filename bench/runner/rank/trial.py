@@ -16,7 +16,8 @@ from bench.runner.outcomes import Outcome, raised, refused, unusable, worst_of_e
 from bench.runner.rank.caller import Caller
 from bench.runner.rank.context import Rank
 from bench.runner.rank.judging.explanations import advice, explaining_departures
-from bench.runner.rank.judging.judge import Judge, Record
+from bench.runner.rank.judging.judge import Judge
+from bench.runner.rank.judging.records import Record
 
 MANY_CALLS = 32
 """With a state, each needs an oracle of its own, and that is not the kernel's time."""
@@ -94,7 +95,7 @@ class Trial:
         try:
             self._platform.clear_launch_error()
             self._platform.synchronize()
-            self.caller.violations.extend(self.caller.arguments.damage())
+            self.caller.note_damage()
             earlier = self._judge()
             earlier.healthy = not (graphs or self._platform.compiles_every_call)
         except RuntimeError:  # The device is lost, and with it what the earlier calls returned.

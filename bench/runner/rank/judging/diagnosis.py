@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 from bench.inputs.allocations import DIRT
-from bench.inputs.placement import as_integers
+from bench.numerics.bitwise import as_integers
 from bench.ops import Expected
 
 _RATIOS = {

@@ -9,7 +9,8 @@ from bench.model.departures import Departures
 from bench.model.results import Kind
 from bench.ops import OPS
 from bench.runner.outcomes import Outcome
-from bench.runner.rank.judging.judge import Judge, Record
+from bench.runner.rank.judging.judge import Judge
+from bench.runner.rank.judging.records import Record
 
 EXPLICABLE = (Kind.WRONG_VALUE, Kind.WRONG_DTYPE, Kind.WRONG_STRIDES)
 

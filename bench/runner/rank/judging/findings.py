@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 
 from bench.inputs.oracle import entries_of, moved_key
-from bench.inputs.placement import as_integers
 from bench.inputs.slices import Slice, narrowed
+from bench.numerics.bitwise import as_integers
 from bench.numerics.encodings import in_fp64
 from bench.ops import Expected
 from bench.ops.checks import Key, Scattered

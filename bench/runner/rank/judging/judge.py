@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from bench.inputs.oracle import Payload
 from bench.inputs.payloads import CPU_ONLY_ERRORS
-from bench.inputs.placement import same_bits
-from bench.model.cases import Case, Shape
+from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.model.excerpts import excerpt
 from bench.model.pictures import Picture
 from bench.model.results import Kind, Violation
+from bench.numerics.bitwise import identical
 from bench.numerics.encodings import Packed
 from bench.ops import op_of
 from bench.runner.outcomes import Outcome, worst_of_each
@@ -28,23 +28,11 @@ from bench.runner.rank.judging.findings import (
     stray_writes,
     wrong_in_pool,
 )
+from bench.runner.rank.judging.records import Record, on_host
 from bench.runner.rank.judging.reference import Form, Reference
 from bench.runner.rank.judging.tiles import digest, pieces_of
 
 _EARLIER_CALLS = ("the previous call's result", "the result of two calls ago")
-
-
-@dataclass
-class Record:
-    """What one call returned."""
-
-    payload: Payload
-    first_seen: list[torch.Tensor]
-    """Copies made as soon as the call returned."""
-    kept: list[torch.Tensor]
-    """The results themselves, of as many as must stay valid."""
-    strides: list[Shape]
-    devices: list[torch.device]
 
 
 class JudgedOutput(NamedTuple):
@@ -80,6 +68,8 @@ class Judge:
         """The figures and observations so far."""
 
     def judge(self, records: Sequence[Record]) -> Outcome:
+        if self._accelerator:
+            records = on_host(records, self._accelerator)
         self.outcome.violations = worst_of_each(self.violations(records))
         if self._ranks_must_agree:
             self.outcome.digest = hash(tuple(self._digests))
@@ -150,7 +140,7 @@ class Judge:
             elif judged is None or _comparable_values(got, form) is None:
                 continue
             self._count(name, judged)
-            if index < len(record.kept) and not _identical(record.kept[index].to(got.device), got):
+            if index < len(record.kept) and not identical(record.kept[index].to(got.device), got):
                 found.append(
                     Violation(Kind.RESULT_OVERWRITTEN, f"{name} changed after the call", name)
                 )
@@ -179,7 +169,7 @@ class Judge:
         twin = self._judged.get((record.payload, index))
         if twin is None:
             return False
-        if _identical(twin.values, record.first_seen[index]):
+        if identical(twin.values, record.first_seen[index]):
             self.outcome.observed.setdefault("repeatable", "yes")
             return True
         self.outcome.observed["repeatable"] = "no"
@@ -256,7 +246,3 @@ def _comparable_values(got: torch.Tensor, form: Form) -> torch.Tensor | None:
             return None
         got = got.reshape(shape)
     return form.encoding.values(got)
-
-
-def _identical(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return (first.dtype, first.device) == (second.dtype, second.device) and same_bits(first, second)

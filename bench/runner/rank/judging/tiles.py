@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import torch
 
-from bench.inputs.placement import as_integers, repeated_to, same_bits
+from bench.inputs.placement import repeated_to
 from bench.inputs.slices import narrowed
 from bench.model.cases import Shape
+from bench.numerics.bitwise import as_integers, same_bits
 from bench.ops import Expected
 from bench.ops.slicing import Cut
 

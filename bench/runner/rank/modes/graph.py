@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
-from bench.inputs.placement import as_integers
+from bench.numerics.bitwise import as_integers
 from bench.registry import Provider
 from bench.runner.rank.modes.base import Call, Mode
 

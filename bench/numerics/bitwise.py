@@ -1,0 +1,57 @@
+"""Compares tensors bit for bit, and waits for a device as seldom as it can."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from bench.lazy import torch
+
+Flag: TypeAlias = "bool | torch.Tensor"
+"""An answer that may still be on its device. Reading it waits for this process's turn there."""
+
+_INTEGERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
+_memcmp = ctypes.PyDLL(None).memcmp
+_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+
+
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(getattr(torch, _INTEGERS[tensor.itemsize]))
+
+
+def _host_address(tensor: torch.Tensor) -> int:
+    """Of a tensor that is one run of the host's bytes. Any other has 0."""
+    plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.is_contiguous()
+    return tensor.data_ptr() if plain else 0
+
+
+def differ(first: torch.Tensor, second: torch.Tensor) -> Flag:
+    if first.shape != second.shape or first.itemsize != second.itemsize:
+        return True
+    if (one := _host_address(first)) and (other := _host_address(second)):
+        return bool(_memcmp(one, other, first.nbytes))  # torch compares one element at a time.
+    if first.is_cpu:
+        return not torch.equal(as_integers(first), as_integers(second))
+    return (as_integers(first) != as_integers(second)).any()
+
+
+def unlike(first: torch.Tensor, second: torch.Tensor) -> Flag:
+    """Whether they differ in dtype, device or bits."""
+    return first.dtype != second.dtype or first.device != second.device or differ(first, second)
+
+
+def any_raised(flags: Sequence[Flag]) -> bool:
+    """Those that are on the device are read together."""
+    pending = [flag for flag in flags if not isinstance(flag, bool)]
+    if any(flag is True for flag in flags):
+        return True
+    return bool(pending) and any(torch.stack(pending).tolist())
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return not differ(first, second)
+
+
+def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return not unlike(first, second)
