@@ -78,6 +78,14 @@ class CheckCase:
     """Takes the place of the class `Trial`."""
 
 
+@dataclass(frozen=True)
+class CheckSeeds:
+    """A `CheckCase` for each seed in turn, each with its own answer, and no wait between them."""
+
+    case: Case
+    seeds: tuple[int, ...]
+
+
 class Edge(NamedTuple):
     """One end of an argument."""
 
@@ -141,6 +149,6 @@ class Phase(StrEnum):
     JUDGING = "judging"
 
 
-Command = CheckCase | RepeatCall | FindNeighbours | TimeCase
+Command = CheckCase | CheckSeeds | RepeatCall | FindNeighbours | TimeCase
 Reply = Phase | Outcome
 """A rank answers its start, and each command, with any number of phases and then one outcome."""

@@ -81,6 +81,11 @@ class Outcome:
     def red(self) -> bool:
         return self.status in ("failed", "error")
 
+    @property
+    def lets_seeds_follow(self) -> bool:
+        """Otherwise the rest of a `CheckSeeds` is dropped, since the ranks may be out of step."""
+        return self.healthy and self.status in ("passed", "failed")
+
 
 def raised(error: Exception, kind: Kind) -> Outcome:
     summary = excerpt(redact(f"{type(error).__name__}: {error}".strip()), MOST_SUMMARY)

@@ -3,7 +3,7 @@
 import gc
 import pickle
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.connection import Connection
 
 import torch
@@ -22,6 +22,7 @@ from bench.registry import PROVIDERS, Provider
 from bench.runner import memory
 from bench.runner.messages import (
     CheckCase,
+    CheckSeeds,
     Command,
     FindNeighbours,
     Phase,
@@ -34,6 +35,7 @@ from bench.runner.rank import canary
 from bench.runner.rank.context import Rank
 from bench.runner.rank.large_trial import LargeTrial, is_large
 from bench.runner.rank.repeats import Repeater
+from bench.runner.rank.seeds import in_turn
 from bench.runner.rank.state import ProcessState
 from bench.runner.rank.timing import time_case
 from bench.runner.rank.trial import Trial
@@ -84,27 +86,36 @@ def _serve(rank: Rank, link: Connection, seat: Seat, sanitize: bool) -> None:
     end_reports()
     link.send(Outcome("passed", resident_bytes=resident.bytes(), seats=(seat,)))
     while True:
-        command: Command = link.recv()
-        # Collecting an old graph or kernel while a graph is recorded ruins the recording.
-        gc.disable()
-        if isinstance(command, RepeatCall):
-            outcome = repeater.run(command)
-        else:
-            repeater.forget()
-            outcome = _execute(rank, command, setups, repeater)
-        gc.enable()
-        end_reports()
-        outcome.observed |= rank.state.changes()
-        outcome.changed_state = rank.state.values() != after_import
-        outcome.resident_bytes = resident.bytes()
-        link.send_bytes(pickle.dumps(outcome))  # Quicker than `send`, which builds a pickler.
+        request: Command = link.recv()
+        turns = in_turn(rank, request) if isinstance(request, CheckSeeds) else [(request, None)]
+        for command, prepared in turns:
+            # Collecting an old graph or kernel while a graph is recorded ruins the recording.
+            gc.disable()
+            if isinstance(command, RepeatCall):
+                with _watching_state(rank, command.case):
+                    outcome = repeater.run(command)
+            else:
+                repeater.forget()
+                outcome = _execute(rank, command, prepared, setups, repeater)
+            gc.enable()
+            end_reports()
+            outcome.observed |= rank.state.changes()
+            outcome.changed_state = rank.state.values() != after_import
+            outcome.resident_bytes = resident.bytes()
+            link.send_bytes(pickle.dumps(outcome))  # Quicker than `send`, which builds a pickler.
+            if not outcome.lets_seeds_follow:
+                break
 
 
 def _execute(
-    rank: Rank, command: CheckCase | FindNeighbours | TimeCase, setups: Setups, repeater: Repeater
+    rank: Rank,
+    command: CheckCase | FindNeighbours | TimeCase,
+    prepared: Trial | None,
+    setups: Setups,
+    repeater: Repeater,
 ) -> Outcome:
     case = command.case
-    provider = PROVIDERS.get((case.op, case.provider)) or canary.named(case.provider)
+    provider = _provider_of(case)
     try:
         if provider.name != case.provider:
             raise LookupError(f"the plug-in did not register {case.provider} on this rank")
@@ -117,8 +128,8 @@ def _execute(
         if isinstance(command, TimeCase):
             return time_case(rank, case, provider)
         make_trial = command.trial or (LargeTrial if is_large(case) else Trial)
-        trial: Trial = make_trial(rank, case, provider, command.seed)
-        with rank.state.staying_known() if _sets_no_state(provider, case) else nullcontext():
+        trial: Trial = prepared or make_trial(rank, case, provider, command.seed)
+        with _watching_state(rank, case):
             outcome = trial.run()
         if command.hold and outcome.status == "passed" and trial.caller.copies_results:
             outcome.footprints = repeater.hold(trial)
@@ -131,10 +142,16 @@ def _execute(
         return raised(error, Kind.HARNESS)
 
 
-def _sets_no_state(provider: Provider, case: Case) -> bool:
-    """Watching the state is a tenth of a small case, and our own plain PyTorch code sets none."""
+def _provider_of(case: Case) -> Provider:
+    return PROVIDERS.get((case.op, case.provider)) or canary.named(case.provider)
+
+
+def _watching_state(rank: Rank, case: Case) -> AbstractContextManager[None]:
+    """That is a tenth of a small case, and our own plain PyTorch code sets no state."""
+    provider = _provider_of(case)
     plain = provider.name == "torch" and provider.built_in and case.mode == "eager"
-    return plain or provider is canary.WITHIN_A_NODE
+    sets_none = plain or provider is canary.WITHIN_A_NODE
+    return rank.state.staying_known() if sets_none else nullcontext()
 
 
 def _set_up(rank: Rank, provider: Provider, setups: Setups) -> Outcome | None:

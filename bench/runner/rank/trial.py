@@ -10,6 +10,7 @@ from bench.model.cases import Case
 from bench.model.departures import Departures
 from bench.model.errors import ContractError, Unsupported
 from bench.model.results import INFRASTRUCTURE_KINDS, Kind, Violation
+from bench.ops import op_of
 from bench.registry import Provider
 from bench.runner.messages import Phase
 from bench.runner.outcomes import Outcome, raised, refused, unusable, worst_of_each
@@ -29,6 +30,12 @@ class Trial:
         self._declared = rank.departures(provider, case.dtype)
         self._departures = Departures(**self._declared)
         self.caller = Caller(rank, case, provider, self._departures, seed)
+        self._own_judge = self._new_judge(self._departures)
+
+    def foresee(self) -> None:
+        """Ask the oracle about the first call before it is made, if that needs no output."""
+        if not op_of(self._case).seen_by_oracle:
+            self._own_judge.foresee(self.caller.draw_payloads()[0])
 
     def run(self) -> Outcome:
         outcome = self._outcome()
@@ -60,7 +67,7 @@ class Trial:
             self._platform.synchronize()
             self._rank.begin(Phase.JUDGING)
         self._rank.state.settle()
-        outcome = self._new_judge(self._departures).judge(caller.records)
+        outcome = self._own_judge.judge(caller.records)
         if outcome.violations:
             self._rank.begin(Phase.JUDGING)
         changes = self._explanations(outcome) if outcome.violations and self._rank.explains else []

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from bench.model.cases import Case
@@ -22,7 +23,7 @@ from bench.runner.nodes.membership import Cluster
 from bench.runner.outcomes import Outcome, to_result
 from bench.runner.rank import canary
 from bench.runner.supervisor.additions import Additions, Ranks
-from bench.runner.supervisor.batches import Batch
+from bench.runner.supervisor.batches import Batch, SeededCase
 from bench.runner.supervisor.deadlines import Allowance
 from bench.runner.supervisor.hangs import Hang, HangLog, allowance, is_given_up, seconds_lost
 from bench.runner.supervisor.memory_checks import MemoryChecks
@@ -70,6 +71,8 @@ class Lane:
                     self._events.send(event)
                     if isinstance(event, Result) and event.red:
                         code = max(code, Exit.INFRASTRUCTURE if event.infrastructure else Exit.RED)
+                if self._pool.announced:  # The batch was given up, but the ranks have gone on.
+                    self._pool.stop()
         except (KeyboardInterrupt, BrokenPipeError):
             code = Exit.INTERRUPTED
         except BenchError as error:
@@ -105,12 +108,16 @@ class Lane:
 
     def _run_batch(self, batch: Batch) -> Iterator[Added | Result]:
         was_red = self._scratch / f"red.{batch.op}.{batch.provider}"
-        run = partial(self._run, batch.config, MemoryChecks(self._pool))
-        ranks = Ranks(run, partial(self._neighbours, batch.config))
-        for case, seed in batch.cases:
+        checks = MemoryChecks(self._pool)
+        ranks = Ranks(
+            partial(self._run, batch.config, checks), partial(self._neighbours, batch.config)
+        )
+        for number, (case, seed) in enumerate(batch.cases):
             if batch.stop_at_first_red and was_red.exists():
                 return
             if self._unplanned_until is None:
+                if self._pool.config == batch.config and not self._pool.announced:
+                    self._pool.announce(_routine_seeds(batch.cases[number:], checks))
                 events = self._additions.of_planned(case, seed, ranks)
             elif time.monotonic() < self._unplanned_until:
                 events = self._additions.of_unplanned(case, ranks)
@@ -182,6 +189,13 @@ class Lane:
         self._canary_nodes = nodes
         self._events.send(Canary(outcome.kind == Kind.WRONG_VALUE, outcome.message))
         return Outcome("passed")
+
+
+def _routine_seeds(cases: Sequence[SeededCase], checks: MemoryChecks) -> list[int]:
+    """Of the first case, as far as nothing need be asked of the ranks between them."""
+    first = cases[0][0]
+    alike = takewhile(lambda each: each[0].id == first.id and checks.is_routine(*each), cases)
+    return [] if first.timed else [seed for _, seed in alike]
 
 
 def _note_ranks(result: Result, pool: RankPool) -> None:

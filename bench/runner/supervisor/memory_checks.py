@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bench.model.cases import Case
 from bench.model.results import Kind, Violation
 from bench.runner.messages import CheckCase, Edge, Race, Repeat, RepeatCall
 from bench.runner.outcomes import Outcome
@@ -43,6 +44,12 @@ class MemoryChecks:
         self._faulted: set[Edge] = set()
         self._leaked = False
         self._seen: set[str] = set()
+        self._cheap: set[str] = set()
+        """Those of the cases seen whose arguments are small."""
+
+    def is_routine(self, case: Case, seed: int) -> bool:
+        """Whether this is a further seed of a small case that has passed, and is not repeated."""
+        return case.id in self._cheap and bool(seed % SEED_ODDS)
 
     def run(self, command: CheckCase, allowance: Allowance) -> Outcome:
         case = command.case
@@ -59,6 +66,8 @@ class MemoryChecks:
             checked.observed["unmapped pages"] = f"none {spared}, where an earlier case faulted"
         repeats = self._repeats([edge for edge in edges if edge not in self._faulted], checked)
         self._seen.add(case.id)
+        if sum(checked.footprints.values()) <= CHEAP_BYTES:
+            self._cheap.add(case.id)
         return _joined(checked, self._repeated(repeats))
 
     def _repeats(self, edges: Sequence[Edge], checked: Outcome) -> list[Repeat]:

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,16 @@ from bench.model.stack import Hardware
 from bench.model.topology import Topology
 from bench.runner.launch.local import LocalLauncher
 from bench.runner.launch.protocol import Launcher, LaunchError, RankSet
-from bench.runner.messages import Command, Debugging, InputSource, Phase, RankConfig, Start
+from bench.runner.messages import (
+    CheckCase,
+    CheckSeeds,
+    Command,
+    Debugging,
+    InputSource,
+    Phase,
+    RankConfig,
+    Start,
+)
 from bench.runner.nodes.launcher import NodesLauncher
 from bench.runner.nodes.membership import Cluster, NodeLost
 from bench.runner.outcomes import Outcome, Seat
@@ -61,6 +71,9 @@ class RankPool:
         """Of the ranks that were started last, as are `topology` and `seats`."""
         self.topology: Topology
         self.seats: Sequence[Seat] = ()
+        self.announced: deque[int] = deque()
+        """The seeds that these ranks go on to by themselves, and that `run` must be asked for."""
+        self._sent_ahead = False
 
     def start(self, config: RankConfig, case: Case) -> Outcome:
         """Replace the ranks with new ones for `case`. The outcome is passed if they are ready."""
@@ -104,20 +117,36 @@ class RankPool:
         outcome = self._collector.collect(case, phase, slowed(allowance))
         return with_findings(outcome, self._ranks.findings(all_answered=outcome.healthy))
 
+    def announce(self, seeds: Sequence[int]) -> None:
+        """The next commands are a `CheckCase` of one case for each of these. They go as one."""
+        watched = self._job.verbose or self._debugging or self.sanitizes  # A log is of one seed.
+        self.announced, self._sent_ahead = deque(() if watched else seeds), False
+
     def run(self, command: Command, allowance: Allowance) -> Outcome:
-        assert self._ranks
         try:
-            self._ranks.send(command)
+            self._send(command)
             outcome = self._collect(command.case, Phase.CASE, allowance)
         except LaunchError as error:
             outcome = _launcher_failed(error)
-        if not outcome.healthy:
+        if not outcome.healthy or (self.announced and not outcome.lets_seeds_follow):
             self.stop()
             self.platform.clear_stale_locks()
         return outcome
 
+    def _send(self, command: Command) -> None:
+        assert self._ranks
+        if not self.announced:
+            self._ranks.send(command)
+            return
+        assert command == CheckCase(command.case, self.announced[0])
+        if not self._sent_ahead:
+            self._sent_ahead = True
+            self._ranks.send(CheckSeeds(command.case, tuple(self.announced)))
+        self.announced.popleft()
+
     def stop(self) -> None:
         ranks, self._ranks, self.config = self._ranks, None, None
+        self.announced.clear()
         if ranks:
             ranks.kill()
 

@@ -67,6 +67,9 @@ class Judge:
         self.outcome = Outcome("passed")
         """The figures and observations so far."""
 
+    def foresee(self, payload: Payload) -> None:
+        self._reference(payload).forms()
+
     def judge(self, records: Sequence[Record]) -> Outcome:
         if self._accelerator:
             records = on_host(records, self._accelerator)
