@@ -161,7 +161,7 @@ def _checked(entry: object, source: str) -> Expected:
         raise UsageError(f"{source} has integers of 2^53 or more, which fp64 cannot tell apart")
     if entry.choices is not None and entry.choices.shape[:-1] != value.shape:
         raise UsageError(f"{source} has choices that are not its value's shape and one more axis")
-    if value.numel() and not float(bound.min()) >= 0 and (bound < 0).any():
+    if value.numel() and not float(bound.amin()) >= 0 and (bound < 0).any():
         raise UsageError(f"{source} has a negative bound, {float(bound[bound < 0][0]):.3g}")
     if value is not entry.value or bound is not entry.bound:
         entry = replace(entry, value=value, bound=bound)

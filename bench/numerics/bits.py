@@ -27,7 +27,10 @@ class Bits:
 
     def integers(self, shape: Shape, low: int, high: int) -> torch.Tensor:
         """Uniform on low..high, both included."""
-        return self._words(math.prod(shape)).remainder_(high - low + 1).add_(low).view(shape)
+        words, count = self._words(math.prod(shape)), high - low + 1
+        # A mask gives the same as a division by a power of two, and is ten times as fast.
+        words = words.bitwise_and_(count - 1) if count.bit_count() == 1 else words.remainder_(count)
+        return (words.add_(low) if low else words).view(shape)
 
     def signs(self, shape: Shape) -> torch.Tensor:
         return self.integers(shape, 0, 1) * 2 - 1

@@ -89,7 +89,9 @@ def _looked_up(table: torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
 
 
 def in_fp64(values: torch.Tensor) -> torch.Tensor:
-    """A CPU casts FP8 one element at a time, and looks it up eight times as fast."""
+    """A CPU casts FP8 and float16 to it one element at a time, so a detour is quicker."""
+    if values.dtype == torch.float16 and values.is_cpu and values.numel() > 4096:
+        return values.float().double()
     if values.itemsize == 1 and values.is_cpu and values.is_floating_point():
         return _looked_up(_values_by_byte(values.dtype), values)
     return values.double()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from bench.lazy import torch
@@ -45,6 +46,16 @@ class Format:
         """Round fp64 values in one step; a cast would go through float32."""
         step = self.half_step(values).mul_(2)
         return (values / step).round_().mul_(step)
+
+
+def all_at_most(values: torch.Tensor, limit: float) -> bool:
+    """Saves masking where it would change nothing. A device is not waited for, and says no."""
+    return values.is_cpu and (not values.numel() or float(values.amax()) <= limit)
+
+
+def unbounded_above(errors: torch.Tensor, sizes: torch.Tensor, limit: float) -> torch.Tensor:
+    """In place: the errors are infinite where the sizes pass the limit."""
+    return errors if all_at_most(sizes, limit) else errors.masked_fill_(sizes > limit, math.inf)
 
 
 def binade(values: torch.Tensor) -> torch.Tensor:

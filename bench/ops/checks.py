@@ -54,7 +54,7 @@ class Expected:
     def compare(self, got: torch.Tensor) -> Comparison:
         """For fp64 values, of which there is at least one."""
         excess = self._excess(got)
-        if (worst := float(excess.max())) <= 1:
+        if (worst := float(excess.amax())) <= 1:
             return Comparison(share=worst)
         observed = {}
         if (undefined := self.value.isnan()).any():

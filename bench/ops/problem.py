@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ from bench.lazy import torch
 from bench.model.cases import Shape
 from bench.model.departures import Departures, is_on
 from bench.model.errors import UsageError
-from bench.numerics.formats import Format
+from bench.numerics.formats import Format, all_at_most, unbounded_above
 from bench.ops.checks import Exact, Expected, Key, Scattered, Unchanged
 
 
@@ -56,11 +55,12 @@ class Problem:
         """The error of one permitted rounding; infinite where it may overflow."""
         number = number or self.format
         error = number.half_step(values)
+        below_top_binade = all_at_most(error, number.max * number.unit / 2)
         if self.truncates(number):
             error *= 2
         if self.flushes(number):
             error.masked_fill_(values.abs() < 2 * number.tiny, number.tiny)
-        return error.masked_fill_(values.abs() > number.max, math.inf)
+        return error if below_top_binade else unbounded_above(error, values.abs(), number.max)
 
     def rounding_of(self, intermediate: str, values: torch.Tensor) -> torch.Tensor | float:
         """The error of one of the op's `intermediates`: none, unless the provider rounds it."""
@@ -83,7 +83,7 @@ class Problem:
 
     def rounded(self, value: torch.Tensor, slack: torch.Tensor) -> Expected:
         """An output that is within `slack` of `value` before its last rounding."""
-        bound = slack + self.rounding(value.abs() + slack)
+        bound = self.rounding(value.abs() + slack).add_(slack)
         if self.flushes():
             may_vanish = value.abs() - slack < self.format.tiny
             bound = torch.where(may_vanish, torch.maximum(bound, value.abs()), bound)

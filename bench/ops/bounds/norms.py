@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from bench.lazy import torch
-from bench.numerics.formats import FLOAT32
+from bench.numerics.formats import FLOAT32, unbounded_above
 from bench.ops.bounds.sums import rms_errors
 from bench.ops.checks import Expected
 from bench.ops.problem import Problem
@@ -23,6 +21,6 @@ def normalised(
     error += problem.rounding(size * scale + error)
     slack = error * weight.abs() + (size * scale + error) * problem.flushed(weight)
     slack += problem.underflow(FLOAT32) * (scale + size + 1)
-    overflows = energy * h.shape[-1] * (1 + drift) > FLOAT32.max
-    overflows = overflows | (torch.maximum(size, scale) * weight.abs() > FLOAT32.max)
-    return problem.rounded(h * scale * weight, slack.masked_fill_(overflows, math.inf))
+    unbounded_above(slack, energy * h.shape[-1] * (1 + drift), FLOAT32.max)
+    unbounded_above(slack, torch.maximum(size, scale) * weight.abs(), FLOAT32.max)
+    return problem.rounded(h * scale * weight, slack)

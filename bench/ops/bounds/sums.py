@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from bench.lazy import torch
-from bench.numerics.formats import FLOAT32
+from bench.numerics.formats import FLOAT32, unbounded_above
 from bench.ops.checks import Expected
 from bench.ops.problem import Problem
 
@@ -42,17 +42,23 @@ def dot_products(
     a: torch.Tensor, b: torch.Tensor, problem: Problem, additions: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`a @ b`, and the error of accumulating it in float32 in any order."""
-    magnitude = a.abs() @ b.abs()
+    left, right = a.abs(), b.abs()
+    magnitude = left @ right
     # The matrix units that take 16-bit inputs truncate when they add.
     unit = FLOAT32.unit if problem.format is FLOAT32 else 2 * FLOAT32.unit
     error = magnitude * math.expm1((additions + 1) * unit) + additions * FLOAT32.underflow
     if problem.matmuls_flush():
         tiny = problem.format.tiny
-        error += (a.abs() * (a.abs() < tiny)) @ b.abs() + a.abs() @ (b.abs() * (b.abs() < tiny))
+        if _may_have_subnormals(left, tiny) or _may_have_subnormals(right, tiny):
+            error += (left * (left < tiny)) @ right + left @ (right * (right < tiny))
         error += 2 * additions * FLOAT32.tiny + tiny
     if problem.whole_numbers:
         error *= magnitude * problem.ranks > EXACT_IN_FLOAT32
-    return a @ b, error.masked_fill_(magnitude + error > FLOAT32.max, math.inf)
+    return a @ b, unbounded_above(error, magnitude.add_(error), FLOAT32.max)
+
+
+def _may_have_subnormals(sizes: torch.Tensor, tiny: float) -> bool:
+    return not (sizes.is_cpu and sizes.numel() and float(sizes.amin()) >= tiny)
 
 
 def rms_errors(
