@@ -44,9 +44,10 @@ def unlike(first: torch.Tensor, second: torch.Tensor) -> Flag:
 def any_raised(flags: Sequence[Flag]) -> bool:
     """Those that are on the device are read together."""
     pending = [flag for flag in flags if not isinstance(flag, bool)]
-    if any(flag is True for flag in flags):
-        return True
-    return bool(pending) and any(torch.stack(pending).tolist())
+    if not pending:
+        return any(flags)
+    read = torch.stack([flag.to(pending[0].device) for flag in pending]).tolist()
+    return any(read) or any(flag is True for flag in flags)
 
 
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:

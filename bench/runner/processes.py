@@ -28,9 +28,8 @@ def keep_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel: page faults dominate otherwise."""
     if hasattr(_LIBC, "mallopt"):
         trim_threshold, mmap_threshold = -1, -3
-        for most in (32 << 20, 160 << 20):  # An older glibc refuses the second.
-            _LIBC.mallopt(mmap_threshold, most)
-        _LIBC.mallopt(trim_threshold, 512 << 20)
+        _LIBC.mallopt(mmap_threshold, 32 << 20)
+        _LIBC.mallopt(trim_threshold, 256 << 20)
 
 
 class Unbuffered(io.TextIOWrapper):

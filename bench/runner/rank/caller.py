@@ -1,8 +1,8 @@
 """Makes a case's calls on one rank, and records what they return for the judge."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -40,7 +40,7 @@ class Caller:
         self._rank, self._case, self._provider = rank, case, provider
         self._op, self._platform = op_of(case), rank.platform
         self._group = rank.group(case) if self._op.distributed else None
-        self._steps = steps(case)
+        self._steps, self._subject = steps(case), (case.op, case.provider, case.dtype)
         alone = self._op.only_communicates and case.group_size == 1
         self._may_return_input = departures.in_place or alone
         self._fill_offset = zlib.crc32(f"{case.sample.name}/{case.dtype}/{seed}".encode())
@@ -60,6 +60,11 @@ class Caller:
 
     def draw_payloads(self) -> list[Payload]:
         return [self.arguments.payload(step) for step in self._steps]
+
+    def bind_early(self) -> None:
+        """Unless that runs the provider's own code, which belongs to its turn."""
+        if not self._provider.factory:
+            self._bound_function(self._steps[0].extra_rows)
 
     def call_all(self, payloads: Sequence[Payload]) -> None:
         self._platform.cpu_fallbacks()
@@ -117,6 +122,7 @@ class Caller:
             first_seen = self._platform.snapshot(outputs) if self.copies_results else outputs
             if number == 0:
                 self._platform.synchronize()
+        self._rank.called.add(self._subject)  # Not after a refusal, which compiles nothing.
         record = self.record(payload, outputs, first_seen)
         reused = self._may_return_input or self._provider.out or bool(mode and mode.reuses_results)
         if self.copies_results and not reused:  # Later calls must leave these as they are.
@@ -147,15 +153,10 @@ class Caller:
             returned = self._function(*tensors.values())
         return [*self._as_tensors(returned), *(tensors[name] for name in self._op.buffers)]
 
-    @contextmanager
-    def _deadline(self) -> Iterator[None]:
-        key = (self._case.op, self._case.provider, self._case.dtype)
-        first = self.has_first_call_deadline and (
-            key not in self._rank.called or self._platform.compiles_every_call
-        )
-        with self._rank.phase(Phase.FIRST_CALL) if first else nullcontext():
-            yield
-        self._rank.called.add(key)  # Not after a refusal, which compiles nothing.
+    def _deadline(self) -> AbstractContextManager[None]:
+        first = self._subject not in self._rank.called or self._platform.compiles_every_call
+        has_own = first and self.has_first_call_deadline
+        return self._rank.phase(Phase.FIRST_CALL) if has_own else nullcontext()
 
     def _bound_function(self, size: int) -> Callable[..., Any]:
         if self._function is None:

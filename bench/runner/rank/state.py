@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from bench.runner.rank.state_items import AS_FOUND, StateItem, state_items
@@ -22,11 +22,11 @@ class ProcessState:
         self._entered = False
         self._restore_known()
 
+    def of_provider(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._entered else self._providers_own()
+
     @contextmanager
-    def of_provider(self) -> Iterator[None]:
-        if self._entered:
-            yield
-            return
+    def _providers_own(self) -> Iterator[None]:
         for item, value, _ in reversed(self._providers):
             if item.write:
                 item.write(value)

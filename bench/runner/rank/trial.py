@@ -33,7 +33,8 @@ class Trial:
         self._own_judge = self._new_judge(self._departures)
 
     def foresee(self) -> None:
-        """Ask the oracle about the first call before it is made, if that needs no output."""
+        """Do beforehand what needs no call. Some oracles must see an output first."""
+        self.caller.bind_early()
         if not op_of(self._case).seen_by_oracle:
             self._own_judge.foresee(self.caller.draw_payloads()[0])
 

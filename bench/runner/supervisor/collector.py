@@ -29,13 +29,20 @@ class Collector:
         self._resident_bytes: dict[int, int] = {}
         """Of each rank, when it last answered."""
 
-    def collect(self, case: Case, phase: Phase, allowance: Allowance) -> Outcome:
-        """The outcome of the whole case, whose ranks are now in `phase`."""
+    def collect(self, case: Case, phase: Phase, allowance: Allowance, lag: float = 0) -> Outcome:
+        """The outcome of the whole case, whose ranks are now in `phase`.
+
+        If ranks that do not wait for us have yet to answer, their answers gather for `lag` seconds.
+        """
         deadlines = Deadlines(case.world_size, phase, allowance, self._clock())
         outcomes: dict[int, Outcome] = {}
         while deadlines.phases:
             seconds = max(min(deadlines.until_hung, deadlines.until_lost, POLL_SECONDS), 0)
-            messages = self._ranks.receive(list(deadlines.phases), seconds)
+            messages = self._ranks.receive(list(deadlines.phases), 0 if lag else seconds)
+            if lag and not messages:
+                time.sleep(lag)
+                lag = 0
+                continue
             deadlines.advance(self._clock())
             for rank, message in messages.items():
                 if isinstance(message, Phase):

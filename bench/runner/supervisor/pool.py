@@ -36,6 +36,8 @@ from bench.runner.supervisor.sanitizing import slowed, with_findings
 _AT_START = Allowance(case=8, first_call=8)
 """Sets only how often the ranks' work is sampled: start-up has a deadline of its own."""
 _NO_DEADLINE = Allowance(case=math.inf, first_call=math.inf)
+LAG_SECONDS, SEEDS_TO_LAG_BEHIND = 0.005, 8
+"""While the ranks have that many seeds before them, waking for each would only take their time."""
 
 
 class RankPool:
@@ -112,7 +114,8 @@ class RankPool:
     def _collect(self, case: Case, phase: Phase, allowance: Allowance) -> Outcome:
         allowance = _NO_DEADLINE if self._debugging else allowance
         if not self.sanitizes:
-            return self._collector.collect(case, phase, allowance)
+            lag = LAG_SECONDS if len(self.announced) >= SEEDS_TO_LAG_BEHIND else 0
+            return self._collector.collect(case, phase, allowance, lag)
         assert self._ranks
         outcome = self._collector.collect(case, phase, slowed(allowance))
         return with_findings(outcome, self._ranks.findings(all_answered=outcome.healthy))

@@ -1,6 +1,7 @@
 """Cuts an output into the pieces that need a look. A tiled one repeats its first rows."""
 
 import ctypes
+import math
 import zlib
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
@@ -83,7 +84,7 @@ def digest(pieces: Sequence[Piece], start: int = 0) -> int:
 
 def _canonical(values: torch.Tensor) -> torch.Tensor:
     values = values.cpu()
-    if values.itemsize > 1 and not values.sum().isnan():
+    if values.itemsize > 1 and not math.isnan(values.sum()):
         return as_integers(values).contiguous()
     return as_integers(values).masked_fill(values.isnan(), -1).contiguous()
 

@@ -1,7 +1,7 @@
 """Collects a provider's evidence that its own kernel handled each call of a case."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -16,13 +16,13 @@ class Witness:
         self._missed_calls = False
         self.violations: list[Violation] = []
 
-    @contextmanager
-    def watch(self, first: torch.Tensor, call: str = "the call") -> Iterator[None]:
+    def watch(self, first: torch.Tensor, call: str = "the call") -> AbstractContextManager[None]:
         """A library need not launch a kernel if the `first` argument is empty."""
-        if self._evidence is None:
-            yield
-            return
-        with self._evidence.watch() as sightings:
+        return self._watching(self._evidence, first, call) if self._evidence else nullcontext()
+
+    @contextmanager
+    def _watching(self, evidence: Evidence, first: torch.Tensor, call: str) -> Iterator[None]:
+        with evidence.watch() as sightings:
             yield
         if sightings or first.numel():
             self._note(sightings, call)
