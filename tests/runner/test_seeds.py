@@ -40,8 +40,8 @@ def test_a_fault_of_the_last_rank_is_laid_on_its_seed_and_on_no_other(bench, ran
 
 
 def test_a_seed_that_was_prepared_ahead_is_judged_as_it_is_alone(bench):
-    cases = ["all_reduce/torch/float16/eager/tp3/4x96-normal"]
-    cases += ["group_quant/torch/bfloat16/eager/tp1/4x256-scales-group_size128-again"]
+    cases = ["matmul_reduce_scatter/torch/float32/eager/tp2/4x64x24-normal-dim0"]
+    cases += ["silu_and_mul/torch/float32/eager/tp1/4x256-scales-again"]
     words = [*(f"--case={case}" for case in cases), "--repeat", 40]
 
     def figures(*more):
