@@ -19,6 +19,7 @@ from bench.model.job import Job
 from bench.model.results import Kind
 from bench.planning import sharpness
 from bench.planning.plan import named_ops
+from bench.planning.workers import no_garbage_collection
 from bench.runner.event_stream import EventStream
 from bench.runner.nodes.joining import follow, lead
 from bench.runner.nodes.membership import Cluster, Membership
@@ -52,10 +53,10 @@ def _run_job(job: Job, cluster: Cluster | None, events: EventStream, scratch: Pa
     if job.sharpness:
         return measure_sharpness(job, events, scratch)
     began = time.monotonic()
-    with set_up(job, scratch) as (inspector, hardware):
+    with set_up(job, scratch) as (inspector, hardware), no_garbage_collection():
         workload = inspector.call(workload_of, job)
+        cases = {case.id: case.to_json() for case in workload.plan.cases}
     plan, platform = workload.plan, platforms.of(hardware)
-    cases = {case.id: case.to_json() for case in plan.cases}
     notes = inspector.notes + plan.notes + (cluster.notes if cluster else [])
     events.send(Planned(cases, plan.left_out, plan.required, hardware, notes, plan.model_map))
     if job.plan_only:
