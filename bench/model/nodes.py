@@ -11,13 +11,13 @@ NAMES = "BENCH_NODE_NAMES"
 SECRET = "BENCH_NODE_SECRET"
 LEADER = "BENCH_LEADER"
 """The name or address of node 0."""
-LEADER_FILE = "BENCH_LEADER_FILE"
-"""A file that will hold that, where it is not known when the nodes start."""
 PORT = "BENCH_LEADER_PORT"
 JOIN_SECONDS = "BENCH_JOIN_SECONDS"
 SILENCE_SECONDS = "BENCH_SILENCE_SECONDS"
 
 MAX_NODES = 64
+LEADER_PORTS = range(20_000, 30_000)
+"""Below those that Linux and Kubernetes hand out by themselves."""
 FABRICS = ("infiniband", "efa")
 
 

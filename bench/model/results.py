@@ -149,6 +149,11 @@ class Result:
             self.violations = [Violation(self.kind, self.message.partition("\n")[0])]
 
     @property
+    def kernel(self) -> str:
+        """What its timings are compared under."""
+        return f"{self.op}/{self.provider}/{self.mode}"
+
+    @property
     def kinds(self) -> list[Kind]:
         return list(dict.fromkeys(violation.kind for violation in self.violations))
 

@@ -1,7 +1,13 @@
 """The hardware and software that cases run on."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
+
+
+def package_name(name: str) -> str:
+    """As a run's record spells it."""
+    return re.sub("[-_]+", "-", name).lower()
 
 
 @dataclass(frozen=True)

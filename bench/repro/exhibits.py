@@ -6,6 +6,7 @@ from itertools import islice, product
 
 import torch
 
+from bench.model.words import aligned
 from bench.ops import Expected
 
 MOST_SHOWN, MOST_ROWS = 128, 16
@@ -53,6 +54,4 @@ def comparison_text(name: str, got: torch.Tensor, expected: Expected) -> str:
         (str(list(at)), expected.wanted(at), f"{float(got[at]):.9g}", "wrong" if wrong[at] else "")
         for at in islice(places, MOST_ROWS)
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, f"wrong: {int(wrong.sum())} of {math.prod(got.shape)}"])
+    return "\n".join([*aligned(rows), f"wrong: {int(wrong.sum())} of {math.prod(got.shape)}"])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bench import registry
 from bench.model.cases import Case
+from bench.model.stack import package_name
 from bench.system.plugin_files import NEVER_SHADOWED, needs_of, plugin_files
 
 
@@ -27,4 +28,4 @@ def packages_of(case: Case) -> list[str]:
         return []
     packages = importlib.metadata.packages_distributions()
     names = {name for library in libraries for name in packages.get(library, ())}
-    return sorted(name.lower().replace("_", "-") for name in names)
+    return sorted(map(package_name, names))

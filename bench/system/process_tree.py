@@ -18,7 +18,7 @@ from bench.system.signals import interrupt_once
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LIBC = ctypes.CDLL(None)
-_TICKS = os.sysconf("SC_CLK_TCK")
+TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class Process(NamedTuple):
@@ -44,8 +44,8 @@ def read_process(stat: str) -> Process | None:
     if not rest:
         return None
     fields = rest.split()
-    user, system, children_user, children_system = (int(n) / _TICKS for n in fields[11:15])
-    pid, parent, started = int(head.split()[0]), int(fields[1]), int(fields[19]) / _TICKS
+    user, system, children_user, children_system = (int(n) / TICKS for n in fields[11:15])
+    pid, parent, started = int(head.split()[0]), int(fields[1]), int(fields[19]) / TICKS
     cpu, children_cpu = user + system, children_user + children_system
     return Process(pid, parent, fields[0].decode(), cpu, children_cpu, started)
 

@@ -13,6 +13,9 @@ from bench.host.store.record import ImageRecord
 from bench.model.errors import InfrastructureError
 from bench.system.plugin_files import plugin_tree
 
+NAMELESS_USER = {"HOME": "/tmp", "USER": "bench"}
+"""Variables for a user id that the image does not know. Libraries look up a home and a name."""
+
 Say = Callable[[str], None]
 """Shows one line of progress."""
 Work = Callable[[Request, Path], None]

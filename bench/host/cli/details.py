@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bench.host.reports.terminal import Terminal
+from bench.host.reports.text import message_of
 from bench.host.store.target_run import TargetRun
 
 
@@ -13,7 +14,7 @@ def print_details(runs: Iterable[TargetRun], terminal: Terminal) -> None:
         if result.message.strip() and result.status != "skipped":
             heading = f"{result.status.upper()} {result.target} {result.id}, seed {result.seed}"
             terminal.print(f"\n{heading}", "bold red" if result.red else "bold")
-            terminal.print(result.message.removesuffix(f"\nrerun: {result.rerun}").strip("\n"))
+            terminal.print(message_of(result).strip("\n"))
 
 
 def has_details(runs: Iterable[TargetRun]) -> bool:

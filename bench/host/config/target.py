@@ -290,6 +290,11 @@ class Target(Settings):
         return {k: v for k, v in self.env.items() if k in self.secrets or is_secret(k, v)}
 
     @property
+    def capability_names(self) -> list[str]:
+        """In capitals, and without CAP_."""
+        return [name.upper().removeprefix("CAP_") for name in self.capabilities]
+
+    @property
     def _builds_an_image(self) -> bool:
         return not self.python and not (self.slurm and self.slurm.srun_args)
 

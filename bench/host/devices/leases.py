@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import itertools
 import os
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING
 from bench.host.devices import VENDORS, Device, Passthrough, choices, host_root, shared_chips
 from bench.host.devices.base import require_nodes, with_nodes
 from bench.system import fabric
+from bench.system.locks import try_lock
 
 if TYPE_CHECKING:
     from bench.host.config.target import Target
@@ -38,7 +38,7 @@ def lease(
     for attempt in itertools.count():
         for devices in options:
             with ExitStack() as held:
-                if all(_try_lock(host + Path(device.handle).name, held) for device in devices):
+                if all(_try_to_hold(host + Path(device.handle).name, held) for device in devices):
                     if warning := shared_chips(devices):
                         say(f"warning: {warning}")
                     yield devices
@@ -67,18 +67,14 @@ def _usual_devices(target: Target) -> list[Device]:
     return [VENDORS[target.platform].example(number, target.arch) for number in numbers]
 
 
-def _try_lock(name: str, held: ExitStack) -> bool:
+def _try_to_hold(name: str, held: ExitStack) -> bool:
     path = LOCKS / f"accel-bench-{name}.lock"
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
         path.chmod(0o644)  # Reading is enough to lock, so other users' runs take part.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     held.callback(os.close, descriptor)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    return try_lock(descriptor)
 
 
 def passthrough_of(target: Target, devices: Sequence[Device]) -> Passthrough:

@@ -154,7 +154,7 @@ def _timings(results: Iterable[Result]) -> Timings:
     for result in results:
         speed = result.speed
         if speed.get("us", 0) > SHORTEST_US and all(0 <= v < LARGEST for v in speed.values()):
-            by_kernel[f"{result.op}/{result.provider}/{result.mode}"][result.id] = result.speed
+            by_kernel[result.kernel][result.id] = result.speed
     return Timings(dict(by_kernel))
 
 

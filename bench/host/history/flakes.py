@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bench.host.history.ledger import Ledger, Past, Sittings, each
-from bench.host.words import counted
+from bench.model.words import counted
 
 MANY_SPELLS = 3
 STEADY_NIGHTS = 3

@@ -66,7 +66,7 @@ class Speeds:
                 steps[kernel] = Step(statistics.geometric_mean(ratios))
                 pairs += [(_timed(kernel, c, then[c]), _timed(kernel, c, now[c])) for c in shared]
         for (was, result), noise in slowdowns(pairs):
-            kernel = f"{result.op}/{result.provider}/{result.mode}"
+            kernel = result.kernel
             usual = max(was.speed["us"], earlier.get(kernel, {}).get(result.id, was.speed)["us"])
             if result.speed["us"] > (limit := usual * (1 + noise)):
                 steps[kernel].slower[result.id] = was.speed["us"], limit

@@ -13,7 +13,7 @@ from bench.host.history.digest import Spot
 from bench.host.history.findings import Onset, Suspect
 from bench.host.history.ledger import Ledger, Past, Sittings, Trail, each, earliest, latest, union
 from bench.host.history.wording import listed, spot_name
-from bench.host.words import counted
+from bench.model.words import counted
 
 FEWEST_RED_NIGHTS = 3
 FEWEST_GREEN_NIGHTS = 2

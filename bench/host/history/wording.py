@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from bench.host.history.findings import Cause, Onset, Slowdown, Suspect
-from bench.host.store.origin import MOST_NAMED
-from bench.host.words import counted
+from bench.model.words import MOST_NAMED, counted
 
 
 def listed(names: Sequence[str]) -> str:

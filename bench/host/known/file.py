@@ -2,7 +2,6 @@
 
 # ruff: noqa: RUF012 (pydantic copies its defaults)
 
-import re
 from collections.abc import Iterable, Iterator
 from datetime import date
 from functools import cache
@@ -27,6 +26,7 @@ from bench.host.known.traits import When, condition, wildcard
 from bench.model.cases import DTYPE_SPELLINGS, DTYPES, MODES
 from bench.model.errors import unknown
 from bench.model.results import Kind
+from bench.model.stack import package_name
 
 SHIPPED = Path(bench.__file__).with_name("known")
 _NOT_RED = {Kind.NONE, Kind.UNSUPPORTED, Kind.PLATFORM, Kind.UNJUDGED, Kind.TEST_SKIP}
@@ -119,7 +119,7 @@ class Entry(Section):
             kinds=self.kind,
             reason=" ".join(self.reason.split()),
             when=When.of(self.when.model_dump(exclude_defaults=True)),
-            versions={re.sub("[-_]+", "-", k).lower(): v for k, v in self.versions.items()},
+            versions={package_name(k): v for k, v in self.versions.items()},
             outputs=self.output,
             file=file,
             shipped=shipped,

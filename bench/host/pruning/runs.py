@@ -1,6 +1,5 @@
 """Which runs of a folder are still needed, and deleting the others."""
 
-import fcntl
 import re
 import shutil
 import time
@@ -19,6 +18,7 @@ from bench.host.store.record import RunRecord, RunState
 from bench.host.store.target_run import TargetRun, read_record
 from bench.host.verdict.coverage import covers, is_baseline_of
 from bench.model.errors import UsageError
+from bench.system.locks import try_lock
 
 RECENT = "one of the latest"
 PATIENCE_DAYS = 7
@@ -82,10 +82,7 @@ def _is_resumed(target: Path) -> bool:
 
 def _is_locked(target: Path) -> bool:
     with suppress(FileNotFoundError), (target / LOCK).open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+        return not try_lock(file, shared=True)
     return False
 
 

@@ -1,6 +1,5 @@
 """The compile caches that are kept outside any image, each in a slot that a run holds."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,16 +9,15 @@ from pathlib import Path
 
 from bench.host.pruning.items import Item, last_written, size_of
 from bench.model.errors import UsageError
+from bench.system.locks import try_lock
 
 
 @contextmanager
 def _held(slot: Path) -> Iterator[None]:
     descriptor = os.open(slot, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError("a run holds it") from None
+        if not try_lock(descriptor):
+            raise UsageError("a run holds it")
         yield
     finally:
         os.close(descriptor)

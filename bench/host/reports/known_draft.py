@@ -31,6 +31,8 @@ _PYTORCH_OWN = ("symm_mem", "async_tp")
 
 Entry = dict[str, Any]
 Occurrence = tuple[Result, Violation]
+Symptom = tuple[str, str, Kind, str, str]
+"""The op and the provider, and a violation's kind, output and words."""
 
 
 def draft(runs: Sequence[TargetRun]) -> str:
@@ -60,7 +62,7 @@ def _can_be_expected(result: Result) -> bool:
 
 
 def _entries(run: TargetRun) -> Iterator[Entry]:
-    causes: defaultdict[tuple[object, int], list[Occurrence]] = defaultdict(list)
+    causes: defaultdict[tuple[Symptom, int], list[Occurrence]] = defaultdict(list)
     ran: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for result in run.everything:
         if result.ran:

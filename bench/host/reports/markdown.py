@@ -6,12 +6,13 @@ from pathlib import Path
 
 from bench.host.reports.changes import Baseline, Change, Changes
 from bench.host.reports.grid import grid_text
-from bench.host.reports.text import counted, headlines, moment, printable, shortened
+from bench.host.reports.text import headlines, moment, printable, shortened
 from bench.host.store.folders import write_atomically
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict import outcome
 from bench.host.verdict.causes import by_cause, headline
 from bench.model.results import Result
+from bench.model.words import counted, first_few
 
 MOST_LINES = 10
 MOST_CHARACTERS = 200
@@ -25,8 +26,7 @@ def literal(text: str) -> str:
 
 
 def _section(title: str, lines: Sequence[str]) -> list[str]:
-    more = [f"and {len(lines) - MOST_LINES} more"] if len(lines) > MOST_LINES else []
-    items = [f"- {line}" for line in [*lines[:MOST_LINES], *more]]
+    items = [f"- {line}" for line in first_few(lines, MOST_LINES)]
     return ["", f"### {title}", "", *items] if lines else []
 
 

@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from bench.host.reports.text import counted, printable
+from bench.host.reports.text import printable
 from bench.host.store.target_run import TargetRun
 from bench.model.results import Result
+from bench.model.words import aligned, counted
 from bench.system.privacy import redact
 
 if TYPE_CHECKING:
@@ -87,9 +88,7 @@ class Terminal:
     def table(self, rows: Sequence[Sequence[str]], styles: Sequence[str] = ()) -> None:
         """The first row is the heading."""
         if not sys.stdout.isatty():
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            for row in rows:
-                self.print("  ".join(map(str.ljust, row, widths)).rstrip())
+            self.print("\n".join(aligned(rows)))
             return
         from rich import box, get_console
         from rich.table import Table

@@ -23,7 +23,7 @@ from bench.host.history.wording import (
     times_text,
 )
 from bench.host.reports.terminal import Terminal
-from bench.host.words import counted
+from bench.model.words import counted
 
 SIGNS = {Mark.RED: "X", Mark.KNOWN: "k", Mark.OTHER: "o", Mark.GREEN: ".", Mark.UNCHECKED: "-"}
 LEGEND = "X red, . green, - not run, k known failure, o red of another cause"

@@ -7,11 +7,12 @@ from bench.host.reports.grid import grid_text
 from bench.host.reports.pictures import picture_lines
 from bench.host.reports.sharpness import bound_notes
 from bench.host.reports.terminal import MOST_CAUSES_SHOWN, Terminal
-from bench.host.reports.text import counted, models_affected, printable, rate, shortened
+from bench.host.reports.text import models_affected, printable, rate, shortened
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict import outcome
 from bench.host.verdict.causes import by_cause, headline
 from bench.model.results import Kind, Result
+from bench.model.words import counted
 
 MOST_TIMINGS_SHOWN = 60
 

@@ -8,9 +8,9 @@ from typing import get_args
 
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict import outcome
-from bench.host.words import counted as counted
 from bench.model.errors import Exit
 from bench.model.results import Result, Status
+from bench.model.words import counted
 
 UNITS = {"gb_s": "GB/s", "tflop_s": "TFLOP/s", "bus_gb_s": "GB/s (bus)"}
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -62,6 +62,10 @@ def models_affected(results: Iterable[Result]) -> str:
     return ", ".join(
         f"{name} (tp {', '.join(map(str, sorted(degrees[name])))})" for name in sorted(degrees)
     )
+
+
+def message_of(result: Result) -> str:
+    return result.message.removesuffix(f"\nrerun: {result.rerun}")
 
 
 def rate(result: Result) -> str:

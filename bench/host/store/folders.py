@@ -1,6 +1,5 @@
 """Where runs are kept, and how their files are written."""
 
-import fcntl
 import itertools
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bench.model.errors import UsageError
+from bench.system.locks import try_lock
 
 _NIGHTS = Path("runs/nightly")
 LOCK = ".lock"
@@ -63,10 +63,8 @@ def new_run_folder(parent: Path) -> Path:
 def hold_folder(folder: Path) -> Iterator[None]:
     """The lock dies with its process."""
     with (folder / LOCK).open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"another process is still writing {folder}") from None
+        if not try_lock(file):
+            raise UsageError(f"another process is still writing {folder}")
         yield
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bench.host.store.record import RunRecord
+from bench.model.words import first_few
 from bench.system.harness import digest_of
 from bench.system.plugin_files import plugin_files
 
@@ -21,7 +22,6 @@ _FREE_SETTINGS = {
     "shipped_known_failures",
 }
 """These are compared by their effect, or decide only where and whether a case can finish."""
-MOST_NAMED = 5
 
 T = TypeVar("T")
 
@@ -168,6 +168,4 @@ def _shown(value: object) -> str:
 
 def mixture(old: Mapping[str, object], new: Mapping[str, object]) -> str:
     """The differences in one line; empty if there are none."""
-    found = differences(old, new)
-    more = [f"and {len(found) - MOST_NAMED} more"] if len(found) > MOST_NAMED else []
-    return "; ".join(found[:MOST_NAMED] + more)
+    return "; ".join(first_few(differences(old, new)))

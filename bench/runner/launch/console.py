@@ -1,7 +1,6 @@
 """Under `--debug`: the terminal that the ranks share, and the native debugger of one of them."""
 
 import ctypes
-import fcntl
 import io
 import os
 import re
@@ -17,6 +16,7 @@ from bench.model.errors import UsageError
 from bench.model.job import Job
 from bench.runner.messages import Command, Debugging, RepeatCall
 from bench.runner.processes import Unbuffered
+from bench.system.locks import try_lock
 from bench.system.process_tree import read_process
 
 _PR_SET_PTRACER, _ANY_PROCESS = 0x59616D61, -1
@@ -40,9 +40,7 @@ class Console:
     def is_busy(self, pids: Iterable[int]) -> bool:
         """Whether a rank waits for the user, in pdb or in a native debugger."""
         with self._turn.open() as turn:
-            try:
-                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(turn):
                 return True
         processes = (read_process(f"/proc/{pid}/stat") for pid in pids)
         return any(process and process.state == "t" for process in processes)

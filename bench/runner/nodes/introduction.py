@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from bench.model.errors import InfrastructureError
+from bench.model.words import first_few
 from bench.runner.nodes.membership import named
 
-MOST_NAMED = 5
 OF_ONE_NODE = re.compile(r"\w+_(VISIBLE_DEVICES|VISIBLE_CORES|IFNAME|HCA)")
 """Variables that name a node's own devices."""
 
@@ -44,8 +44,7 @@ def _differences(leader: dict[str, str], other: dict[str, str]) -> str:
         for name in {**leader, **other}
         if leader.get(name) != other.get(name)
     ]
-    more = [f"and {len(found) - MOST_NAMED} more"] if len(found) > MOST_NAMED else []
-    return "; ".join(found[:MOST_NAMED] + more)
+    return "; ".join(first_few(found))
 
 
 def compare(everyone: Sequence[Introduction]) -> Iterator[str]:

@@ -53,13 +53,12 @@ def follow(own: Introduction, membership: Membership, scratch: Path) -> None:
 
 
 def _reach_leader(own: Introduction, membership: Membership) -> Link:
-    give_up, cause = time.monotonic() + membership.join_seconds, "its address never came"
+    give_up, cause = time.monotonic() + membership.join_seconds, "no answer"
     while time.monotonic() < give_up:
-        if host := membership.leader:
-            try:
-                return connect((host, membership.port), membership.secret)
-            except OSError as error:
-                cause = f"{host}, port {membership.port}: {error.strerror or error}"
+        try:
+            return connect((membership.leader, membership.port), membership.secret)
+        except OSError as error:
+            cause = f"{membership.leader}, port {membership.port}: {error.strerror or error}"
         time.sleep(RETRY_SECONDS)
     raise InfrastructureError(
         f"{own} could not reach {named(0)} within {membership.join_seconds} s ({cause})"

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from bench.model import nodes
 from bench.model.errors import InfrastructureError, UsageError
@@ -49,6 +48,8 @@ def _number(variable: str, default: int | None, least: int, most: int) -> int:
 class Membership:
     index: int
     secret: bytes = field(repr=False)
+    leader: str
+    """The name or address of node 0, which that node itself need not know."""
     port: int
     join_seconds: int
     silence_seconds: int
@@ -58,23 +59,17 @@ class Membership:
         index, secret = _number(nodes.INDEX, None, 0, count - 1), os.environ.get(nodes.SECRET, "")
         if len(secret) < SHORTEST_SECRET:
             raise UsageError(f"{nodes.SECRET} must have at least {SHORTEST_SECRET} characters")
-        if index and not (os.environ.get(nodes.LEADER) or os.environ.get(nodes.LEADER_FILE)):
+        leader = os.environ.get(nodes.LEADER, "")
+        if index and not leader:
             raise UsageError(f"{nodes.LEADER} must name node 0")
         return cls(
             index,
             os.fsencode(secret),
+            leader,
             _number(nodes.PORT, 29411, 1, 65535),
             _number(nodes.JOIN_SECONDS, 600, 1, 7 * 86_400),
             _number(nodes.SILENCE_SECONDS, 30, 2, 3600),
         )
-
-    @property
-    def leader(self) -> str:
-        """Empty while it is not known."""
-        if given := os.environ.get(nodes.LEADER):
-            return given
-        file = Path(os.environ.get(nodes.LEADER_FILE, ""))
-        return file.read_text().strip() if file.is_file() else ""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from bench.model.stack import Software, TorchBuild
+from bench.model.stack import Software, TorchBuild, package_name
 from bench.runner.entry import DEFAULT_ENVIRONMENT
 from bench.system.privacy import stack_variables
 
@@ -30,5 +30,5 @@ def _packages() -> dict[str, str]:
         name, _, version = folder.stem.partition("-")
         if folder.suffix != ".dist-info":
             name, version = package.name or "", package.version
-        found.setdefault(name.lower().replace("_", "-"), version)
+        found.setdefault(package_name(name), version)
     return dict(sorted(found.items()))

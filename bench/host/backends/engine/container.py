@@ -18,6 +18,7 @@ from bench.host.backends.engine.client import ENGINE_ERRORS, Engine, EngineKind
 from bench.host.backends.engine.images import STACK_LABEL, Files, archive
 from bench.host.backends.engine.leftovers import OWNER_LABEL, owner
 from bench.host.backends.engine.requirements import require_gpu_support
+from bench.host.backends.protocol import NAMELESS_USER
 from bench.host.config.target import Target
 from bench.host.devices import Passthrough
 from bench.model.errors import Exited, InfrastructureError, UsageError
@@ -112,7 +113,7 @@ class Container:
         env = self.passthrough.env | self.target.env
         if self.mounts:
             paths = [*map(str, self._binds.values()), env.get("PYTHONPATH", self.image_path)]
-            env |= {"PYTHONPATH": ":".join(filter(None, paths)), "HOME": "/tmp", "USER": "bench"}
+            env |= {"PYTHONPATH": ":".join(filter(None, paths))} | NAMELESS_USER
         return env
 
     @property
@@ -158,8 +159,8 @@ class Container:
             options = ["no-new-privileges", *options]
         for option in options:
             yield RunOption(f"--security-opt={option}", "security_opt", [option])
-        for capability in self.target.capabilities:
-            yield _listed("--cap-add", "cap_add", f"CAP_{capability.upper().removeprefix('CAP_')}")
+        for capability in self.target.capability_names:
+            yield _listed("--cap-add", "cap_add", f"CAP_{capability}")
 
     def _devices(self) -> Iterator[RunOption]:
         devices = self.passthrough

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import docker
 
+from bench.system.process_tree import TICKS, read_process
+
 OWNER_LABEL = "accel-bench.owner"
 
 
@@ -17,10 +19,9 @@ def _process_table() -> str:
 
 
 def _start_time(pid: int | str) -> str | None:
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return None if fields[0] == b"Z" else fields[19].decode()
-    return None
+    """In clock ticks."""
+    process = read_process(f"/proc/{pid}/stat")
+    return str(round(process.started * TICKS)) if process and process.state != "Z" else None
 
 
 def owner() -> str:

@@ -22,8 +22,6 @@ ROUND_SECONDS = 1.0
 """How often the pods other than the first are asked."""
 LAST_WORD_SECONDS = 5.0
 """How long the first pod has to report the failure of another."""
-_HOST_PORTS = range(20_000, 30_000)
-"""Below those that Kubernetes and Linux hand out."""
 
 
 @dataclass
@@ -54,7 +52,8 @@ class PodInterpreter(Interpreter):
     def run_on_nodes(self, arguments: Sequence[str], nodes: int) -> Chunks:
         env = {contract.SECRET: contract.new_secret(), contract.LEADER: self.job.pods[0].address}
         if self.target.network == "host" and contract.PORT not in self.target.env:
-            env[contract.PORT] = str(random.choice(_HOST_PORTS))  # Another Job may be on that node.
+            # Another Job may be on that node.
+            env[contract.PORT] = str(random.choice(contract.LEADER_PORTS))
         return self._run(arguments, [env | {contract.INDEX: str(n)} for n in range(nodes)])
 
     def _run(self, arguments: Sequence[str], envs: Sequence[Mapping[str, str]]) -> Chunks:

@@ -5,6 +5,7 @@ import re
 import uuid
 from typing import Any
 
+from bench.host.backends.protocol import NAMELESS_USER
 from bench.host.config.durations import seconds_in
 from bench.host.config.kubernetes import Kubernetes, Toleration
 from bench.host.config.target import Target
@@ -103,9 +104,8 @@ def _pod(name: str, target: Target, settings: Kubernetes, image: str) -> Object:
 
 def _container(target: Target, settings: Kubernetes, image: str) -> Object:
     needs, secrets = resources(target, settings), target.secret_env
-    nameless_user = {"HOME": "/tmp", "USER": "bench"} if settings.user else {}
+    nameless_user = NAMELESS_USER if settings.user else {}
     env = {k: v for k, v in (nameless_user | target.env).items() if k not in secrets}
-    added = [name.upper().removeprefix("CAP_") for name in target.capabilities]
     return _filled(
         name=CONTAINER,
         image=image,
@@ -120,7 +120,7 @@ def _container(target: Target, settings: Kubernetes, image: str) -> Object:
         securityContext={
             "privileged": False,
             "allowPrivilegeEscalation": False,
-            "capabilities": _filled(drop=["ALL"], add=added),
+            "capabilities": _filled(drop=["ALL"], add=target.capability_names),
         },
         volumeMounts=[
             {"name": "shm", "mountPath": "/dev/shm"},

@@ -16,8 +16,6 @@ STOP = signal.SIGUSR2
 """srun passes this on. SIGTERM would make it kill the tasks, and leave their containers running."""
 STRAGGLER_SECONDS = 20
 """Once one task has ended, srun ends the others after so long."""
-_PORTS = range(20_000, 30_000)
-"""Below those that Linux hands out by itself."""
 _REDIRECTIONS = (
     *("SLURM_LABELIO", "SLURM_STDOUTMODE", "SLURM_STDERRMODE"),
     *("SRUN_OUTPUT", "SRUN_ERROR"),
@@ -41,11 +39,12 @@ def node_names(count: int) -> list[str]:
 
 def _likely_free_port() -> int:
     """This process is on node 0 as a rule. If it is not, a port that is taken gives an error."""
-    for port in random.SystemRandom().sample(_PORTS, 100):
+    ports = nodes.LEADER_PORTS
+    for port in random.SystemRandom().sample(ports, 100):
         with suppress(OSError), socket.socket() as probe:
             probe.bind(("", port))
             return port
-    raise InfrastructureError(f"no free port between {_PORTS[0]} and {_PORTS[-1]}")
+    raise InfrastructureError(f"no free port between {ports[0]} and {ports[-1]}")
 
 
 def run_step(count: int, words: Sequence[str], env: Mapping[str, str]) -> Chunks:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from bench.host.reports.publish import publish
 from bench.host.reports.terminal import Terminal
-from bench.host.reports.text import counted
 from bench.host.store.folders import hold_folder, latest_run
 from bench.host.store.target_run import load_runs, runs_named
 from bench.model.errors import Exit, UsageError
+from bench.model.words import counted
 
 
 def accept(folder: Path | None, targets: Sequence[str]) -> Exit:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from bench.host.reports.changes import compare
 from bench.host.reports.terminal import Terminal
-from bench.host.reports.text import counted
 from bench.host.store.merge import load_joined
 from bench.model.errors import Exit
+from bench.model.words import counted, first_few
 
 MOST_SHOWN = 20
 
@@ -18,10 +18,8 @@ def diff(old: Path, new: Path) -> Exit:
         for entry in entries:
             style = "red" if entry.regression else ""
             terminal.print(f"  {entry.target}: {entry.text}", style)
-            for case_id in entry.cases[:MOST_SHOWN]:
-                terminal.print(f"    {case_id}")
-            if len(entry.cases) > MOST_SHOWN:
-                terminal.print(f"    and {len(entry.cases) - MOST_SHOWN} more")
+            for line in first_few(entry.cases, MOST_SHOWN):
+                terminal.print(f"    {line}")
     verdict = "regression" if changes.regressed else "no regression"
     terminal.print(f"{verdict}; {counted(changes.compared, 'case')} in both runs")
     return Exit.RED if changes.regressed else Exit.GREEN

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from bench.host.backends import backend_of
 from bench.host.cli.options import JobOptions, PlanOptions, TargetOptions
 from bench.host.reports.terminal import Terminal
-from bench.host.reports.text import counted
 from bench.host.schedule.invocation import Invocation
 from bench.host.schedule.preparation import prepare
 from bench.host.schedule.preview import planned_cases
 from bench.model.errors import Exit
+from bench.model.words import counted
 
 
 def plan(

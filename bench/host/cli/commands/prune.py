@@ -17,8 +17,8 @@ from bench.host.pruning.runs import RECENT, StoredRun, judged, run_items
 from bench.host.pruning.slots import slot_items
 from bench.host.reports.terminal import Terminal, print_error
 from bench.host.store.folders import dated_runs, runs_folder
-from bench.host.words import counted
 from bench.model.errors import BenchError, Exit, InfrastructureError, UsageError
+from bench.model.words import counted
 from bench.system.neuron_chips import compile_cache_home
 
 

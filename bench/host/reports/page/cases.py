@@ -9,10 +9,6 @@ from bench.host.store.target_run import TargetRun
 from bench.model.results import Result
 
 
-def message_of(result: Result) -> str:
-    return result.message.removesuffix(f"\nrerun: {result.rerun}")
-
-
 def timing(result: Result) -> str:
     speed = result.speed
     if "share" not in speed:

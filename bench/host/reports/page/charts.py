@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict.causes import headline
 from bench.model.results import Result
+from bench.model.words import first_few
 
 MOST_BARS, MOST_BARS_OF_A_KERNEL = 3000, 24
 MOST_VALUES = 4
@@ -79,15 +80,14 @@ def behaviour(results: Sequence[Result]) -> dict[str, dict[tuple[str, str], dict
 
 
 def _commonest(values: Counter[str]) -> str:
-    more = [f"and {len(values) - MOST_VALUES} more"] if len(values) > MOST_VALUES else []
-    return "; ".join([value for value, _ in values.most_common(MOST_VALUES)] + more)
+    return "; ".join(first_few([value for value, _ in values.most_common()], MOST_VALUES))
 
 
 def timed_kernels(results: Sequence[Result]) -> list[TimedKernel]:
     """Those with the slowest case first."""
     cases = defaultdict(list)
     for result in sorted((r for r in results if "share" in r.speed), key=_share):
-        cases[result.target, f"{result.op}/{result.provider}/{result.mode}"].append(result)
+        cases[result.target, result.kernel].append(result)
     most = min(max(MOST_BARS // (len(cases) or 1), 1), MOST_BARS_OF_A_KERNEL)
     return [
         TimedKernel(target, name, timed, statistics.median(map(_share, timed)), most)

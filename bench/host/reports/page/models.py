@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.host.reports.page.table import Numbering, ResultTable, embedded
-from bench.host.reports.text import counted, printable
+from bench.host.reports.text import printable
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict.serving import Check, CheckedPlace, ModelChecks, Serving
+from bench.model.words import counted
 
 MOST_OPS_NAMED = 2
 

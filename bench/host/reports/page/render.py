@@ -12,7 +12,7 @@ from bench.host.history.findings import History
 from bench.host.reports import grid, text
 from bench.host.reports.changes import Changes
 from bench.host.reports.page import addresses, charts
-from bench.host.reports.page.cases import CaseNotes, message_of
+from bench.host.reports.page.cases import CaseNotes
 from bench.host.reports.page.failures import cards
 from bench.host.reports.page.models import ModelView
 from bench.host.reports.page.nights import Nights
@@ -24,6 +24,7 @@ from bench.host.store.origin import stack_of
 from bench.host.store.target_run import TargetRun
 from bench.host.verdict import outcome
 from bench.host.verdict.causes import clues, headline
+from bench.model.words import counted
 
 
 def _shown(value: Any) -> Any:
@@ -40,8 +41,15 @@ def _templates(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     helpers = (
-        *(text.counted, text.models_affected, text.moment, text.percent, text.rate, text.shortened),
-        *(addresses.address, addresses.case_address, clues, headline, message_of, outcome.verdicts),
+        *(counted, text.models_affected, text.moment, text.percent, text.rate, text.shortened),
+        *(
+            addresses.address,
+            addresses.case_address,
+            clues,
+            headline,
+            text.message_of,
+            outcome.verdicts,
+        ),
         *(wording.onset_text, wording.slowdown_text, wording.state_text, wording.suspect_name),
         drawings,
     )

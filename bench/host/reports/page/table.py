@@ -6,9 +6,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from bench.host.reports.grid import EXTERNAL
 from bench.host.reports.page.addresses import address, short_digest
-from bench.host.reports.page.cases import CaseNotes, message_of, timing
+from bench.host.reports.page.cases import CaseNotes, timing
 from bench.host.reports.pictures import drawings
-from bench.host.reports.text import printable
+from bench.host.reports.text import message_of, printable
 from bench.host.store.target_run import TargetRun
 from bench.model.results import Result
 

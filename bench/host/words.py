@@ -1,5 +1,0 @@
-"""Phrases that several layers need."""
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
