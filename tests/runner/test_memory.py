@@ -75,6 +75,12 @@ def test_a_discarded_read_is_red_and_names_its_argument(results, name, edge):
     assert kind == "illegal-access" and f"past the {edge}" in headline
 
 
+def test_the_argument_is_named_in_a_case_that_judged_nothing(bench):
+    plugin = bench.plugin(PLUGIN.replace('("y"), 0.0)', '("y"), float("inf"))'))
+    run = bench.run("--plugin", plugin, "--case", "add/mine.end/float32/eager/tp1/1x1024-normal")
+    assert "past the end of y" in run.red()[0]["message"]
+
+
 def test_an_edge_that_faulted_costs_no_more_ranks_and_hides_no_other(results):
     first, second = (headline for _, headline in headlines(results["both"]))
     assert "past the end of y" in first and "before the start of x" in second

@@ -42,16 +42,9 @@ def _templates(folder: Path) -> jinja2.Environment:
     )
     helpers = (
         *(counted, text.models_affected, text.moment, text.percent, text.rate, text.shortened),
-        *(
-            addresses.address,
-            addresses.case_address,
-            clues,
-            headline,
-            text.message_of,
-            outcome.verdicts,
-        ),
+        *(addresses.address, addresses.case_address, clues, headline, outcome.verdicts),
         *(wording.onset_text, wording.slowdown_text, wording.state_text, wording.suspect_name),
-        drawings,
+        *(drawings, text.message_of),
     )
     templates.globals |= {helper.__name__: helper for helper in helpers}
     templates.globals["other_page"] = partial(addresses.other_page, here=folder)
