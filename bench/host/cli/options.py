@@ -195,6 +195,9 @@ class RunOptions(PlanOptions):
     resume: Annotated[
         bool, Option("--resume", help="Finish the run in --out, or the latest one.")
     ] = False
+    exit_first: Annotated[
+        bool, Option("--exitfirst", "-x", help="Stop each target at its first red result.")
+    ] = False
     retries: Annotated[
         int | None,
         Option(min=0, max=100, help="Run a red case again, to tell whether it is flaky."),

@@ -37,6 +37,8 @@ class Request:
     """Case ids to run in place of the job's selection."""
     external: Sequence[str] = ()
     """The target's external suites to run after the cases."""
+    exit_first: bool = False
+    """Stop at the first red result. A run that is resumed does so only if it is asked again."""
 
     @cached_property
     def redact(self) -> Redactor:

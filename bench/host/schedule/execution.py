@@ -30,6 +30,10 @@ from bench.model.stack import Software
 from bench.system.scratch import scratch_folder
 
 
+class _FirstRed(Exception):
+    """Ends a run under `--exitfirst`. Only the host knows which failures are excused."""
+
+
 class Execution:
     def __init__(self, request: Request, run: TargetRun, terminal: Terminal) -> None:
         self._request, self._run, self._terminal = request, run, terminal
@@ -46,6 +50,8 @@ class Execution:
                 self._begin()
                 self._run_unsettled()
                 record.state = RunState.FINISHED
+            except _FirstRed:
+                record.state = RunState.STOPPED
             except KeyboardInterrupt as interrupt:
                 record.state = RunState.INTERRUPTED
                 record.problems += map(self._request.redact, getattr(interrupt, "__notes__", ()))
@@ -226,6 +232,8 @@ class Execution:
                     file.write(as_lines([self._completed(result, rerun)]))
                     run.results.append(result)
                     self._terminal.advance(result)
+                    if result.red and self._request.exit_first:
+                        raise _FirstRed
 
     def _run_external(self, python: Interpreter, name: str) -> None:
         from bench.host.external.suite import run_suite

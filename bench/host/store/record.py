@@ -20,6 +20,8 @@ class RunState(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
     INTERRUPTED = "interrupted"
+    STOPPED = "stopped"
+    """At its first red result, as `--exitfirst` asks."""
     FAILED = "failed"
     REFUSED = "refused"
     """The request was bad, and nothing ran."""

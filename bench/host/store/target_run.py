@@ -196,7 +196,10 @@ class TargetRun:
         found = [self.stopped] if self.stopped and not self.finished else []
         found += record.problems
         missing, total = len(self.unreported()), len(self.planned) * len(self.seeds)
-        if missing or not (self.finished or found):
+        if record.state == RunState.STOPPED:
+            rest = f": {missing} of {total} planned cases were not run" if missing else ""
+            found.append(f"--exitfirst stopped the run at its first red result{rest}")
+        elif missing or not (self.finished or found):
             causes = {RunState.INTERRUPTED: "was interrupted", RunState.QUEUED: "never started"}
             count = f"{missing} of {total} planned cases never reported" if total else "nothing ran"
             found.append(f"the run {causes.get(record.state, 'was cut short')}: {count}")

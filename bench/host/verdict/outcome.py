@@ -19,9 +19,12 @@ def exit_code(run: TargetRun) -> Exit:
     if run.record.state == RunState.REFUSED:
         return Exit.USAGE
     results = run.everything
-    if problems(run) or any(result.infrastructure for result in results):
+    red = any(result.red for result in results)
+    # The user asked for that gap. Should its red result be excused later, it counts again.
+    as_asked = red and run.record.state == RunState.STOPPED and not run.record.doubts
+    if (problems(run) and not as_asked) or any(result.infrastructure for result in results):
         return Exit.INFRASTRUCTURE
-    return Exit.RED if any(result.red for result in results) else Exit.GREEN
+    return Exit.RED if red else Exit.GREEN
 
 
 def verdicts(run: TargetRun) -> list[str]:

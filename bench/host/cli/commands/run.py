@@ -20,7 +20,7 @@ from bench.host.schedule.preparation import create_runs, reopen_runs
 from bench.host.store.folders import latest_run
 from bench.host.store.merge import load_joined
 from bench.host.store.target_run import TargetRun
-from bench.model.errors import Exit
+from bench.model.errors import Exit, UsageError
 
 NIGHTLY_DEADLINE = "8h"
 
@@ -36,12 +36,17 @@ def run(
     invocation = Invocation(
         targets, overrides, job.given(), options.external or [], options.failed_from, nightly
     )
+    if options.exit_first and options.retries:
+        raise UsageError("--retries come after the last case, so they do not go with --exitfirst")
     if options.in_foreground:
         check_options(job, options, nightly)
     terminal = Terminal(progress_bar=not options.in_foreground)
     resumed = (options.out or latest_run(nightly)) if options.resume else None
     requests = invocation.resumed_requests(resumed) if resumed else invocation.requests()
-    requests = [replace(r, job=replace(r.job, verbose=options.verbose)) for r in requests]
+    requests = [
+        replace(r, job=replace(r.job, verbose=options.verbose), exit_first=options.exit_first)
+        for r in requests
+    ]
     if options.in_foreground:
         requests = [for_debugging(requests, options)]
     seconds = _seconds(
