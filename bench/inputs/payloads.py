@@ -168,7 +168,11 @@ def largest_tensor(op: Op, sample: Sample) -> int:
 
 
 def is_past_int32(op: Op, sample: Sample) -> bool:
-    return sample.tiled and largest_tensor(op, sample) >= 1 << 31
+    """Outputs count only where the sample is not spliced, which has a measure of its own."""
+    return sample.tiled and (
+        largest_tensor(op, sample) >= 1 << 31
+        or (not sample.spliced and op.largest_output(sample) >= 1 << 31)
+    )
 
 
 def spliced_if_large(op: Op, sample: Sample) -> Sample:

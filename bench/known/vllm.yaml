@@ -109,6 +109,10 @@ known_failures:
   - <<: *wrap
     case: block_scaled_matmul/vllm.triton/*
     when: {axis: {0: at least 524289, 1: at least 4096}}
+  - <<: *wrap
+    predicted: true
+    case: block_scaled_matmul/vllm.triton/*
+    when: {axis: {0: at least 524289, 2: at least 4096}}
 
   - <<: *gpu
     case: group_quant/vllm.triton/*

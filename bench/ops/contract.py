@@ -186,9 +186,14 @@ class Op(Declaration, ABC):
 
     def oracle_elements(self, sample: Sample) -> int:
         """About how many elements the oracle holds in its largest tensor."""
-        op, sizes = self.for_sample(sample), self.sizes(sample)
+        op = self.for_sample(sample)
         shapes = [a.shape for n, a in op.arguments(sample).items() if not op.signature[n].indexed]
-        for output in op.results.values():
+        return max([*map(math.prod, shapes), self.largest_output(sample)])
+
+    def largest_output(self, sample: Sample) -> int:
+        """In elements, of those that declare their axes and are no pool."""
+        shapes, sizes = [], self.sizes(sample)
+        for output in self.for_sample(sample).results.values():
             with suppress(UsageError):  # An output's axes may name what only the oracle knows.
                 shapes += [] if output.indexed else [output.shape(sizes)]
         return max(map(math.prod, shapes), default=1)

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from bench.inputs.payloads import patterned
+from bench.inputs.payloads import largest_tensor, patterned
 from bench.inputs.values import PATTERNS
 from bench.model.cases import DTYPES, Sample, Shape
 from bench.numerics.formats import FP8
@@ -208,9 +208,20 @@ def _bulk(op: Op) -> Iterator[Probe]:
         yield once((rows + 3, 1024), dtypes=DTYPES if bits < 25 else HALF_DTYPES)
     yield once((3606, 7168))
     yield once(PAST_INT32)
+    yield from map(once, _only_output_past_int32(op))
     for name in op.signature:
         if _is_narrow_activation(op, op.upstream()[0], name):
             yield once((4, 128), traits={"layouts": {name: "far"}})
+
+
+def _only_output_past_int32(op: Op) -> list[Sample]:
+    """A matmul's output may be far larger than its inputs, and has offsets of its own."""
+    rows, width = PAST_INT32
+    if op.distributed:
+        return []
+    taking_turns, _ = variants_of(op, (8, width), tiled=True)
+    tall = (op.fit(variant.resized(op.row_axis, rows), 1) for variant in taking_turns)
+    return [s for s in tall if largest_tensor(op, s) < 1 << 31 <= op.largest_output(s)][:1]
 
 
 def _is_narrow_activation(op: Op, sample: Sample, name: str) -> bool:
@@ -235,6 +246,11 @@ def _memory(op: Op) -> Iterator[Probe]:
             yield Probe(CUBE, traits={"layouts": {name: layout}})
         for extent in ((12, 1, 128), (1, 128), (12, 1)):
             yield Probe(extent, traits={"layouts": {name: "singleton"}})
+    # Kernels loop over rows that are too wide for one tile, in code with strides of its own.
+    widest = max(width for width in WIDTHS if width <= op.max_width and width % 16 == 0)
+    for name in names:
+        if not isinstance(op.signature[name], Weight | Index):
+            yield Probe((3, widest), traits={"layouts": {name: "sliced"}}, variant=0, spread="one")
     names = [name for name in names if not op.signature[name].when]
     for layout in VIEWS_3D:
         layouts = dict.fromkeys(names, layout)

@@ -41,7 +41,9 @@ def _traits(case: Case) -> set[object]:
     sample = case.sample
     sizes = [(axis, size.bit_length() // 2, size % 2) for axis, size in enumerate(sample.shape)]
     named = [(name, repr(value)) for name, value in (sample.params | sample.layouts).items()]
-    return {(case.dtype, sample.values), (sample.values, sample.aim), *sizes, *named}
+    width = sample.shape[-1].bit_length() // 4
+    crossed = [(case.dtype, sample.values), (case.dtype, width), (bool(sample.layouts), width)]
+    return {*crossed, (sample.values, sample.aim), *sizes, *named}
 
 
 def _most_varied_first(cases: Sequence[Case]) -> Iterator[Case]:
