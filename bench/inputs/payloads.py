@@ -19,6 +19,7 @@ from bench.numerics.bits import Bits
 from bench.numerics.encodings import Encoding
 from bench.numerics.formats import FORMATS, FP8
 from bench.ops import OPS, Argument, Index, Input, Op
+from bench.ops.contract import largest_output
 from bench.ops.tensors import Sizes
 
 CPU_ONLY_ERRORS = (RuntimeError, TypeError)
@@ -171,7 +172,7 @@ def is_past_int32(op: Op, sample: Sample) -> bool:
     """Outputs count only where the sample is not spliced, which has a measure of its own."""
     return sample.tiled and (
         largest_tensor(op, sample) >= 1 << 31
-        or (not sample.spliced and op.largest_output(sample) >= 1 << 31)
+        or (not sample.spliced and largest_output(op, sample) >= 1 << 31)
     )
 
 

@@ -188,15 +188,7 @@ class Op(Declaration, ABC):
         """About how many elements the oracle holds in its largest tensor."""
         op = self.for_sample(sample)
         shapes = [a.shape for n, a in op.arguments(sample).items() if not op.signature[n].indexed]
-        return max([*map(math.prod, shapes), self.largest_output(sample)])
-
-    def largest_output(self, sample: Sample) -> int:
-        """In elements, of those that declare their axes and are no pool."""
-        shapes, sizes = [], self.sizes(sample)
-        for output in self.for_sample(sample).results.values():
-            with suppress(UsageError):  # An output's axes may name what only the oracle knows.
-                shapes += [] if output.indexed else [output.shape(sizes)]
-        return max(map(math.prod, shapes), default=1)
+        return max([*map(math.prod, shapes), largest_output(self, sample)])
 
     def oracle_reads(self, sample: Sample) -> int:
         """About how many elements of `indexed` arguments the oracle takes, a part at a time.
@@ -246,6 +238,15 @@ class Op(Declaration, ABC):
             for sample in self.upstream():
                 self.arguments(sample)
                 self.uses_fp8(sample)
+
+
+def largest_output(op: Op, sample: Sample) -> int:
+    """In elements, of those that declare their axes and are no pool."""
+    shapes, sizes = [], op.sizes(sample)
+    for output in op.for_sample(sample).results.values():
+        with suppress(UsageError):  # An output's axes may name what only the oracle knows.
+            shapes += [] if output.indexed else [output.shape(sizes)]
+    return max(map(math.prod, shapes), default=1)
 
 
 def op_of(case: Case) -> Op:

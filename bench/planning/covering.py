@@ -15,6 +15,7 @@ from bench.inputs.values import PATTERNS
 from bench.model.cases import DTYPES, Sample, Shape
 from bench.numerics.formats import FP8
 from bench.ops import Index, Op, Weight
+from bench.ops.contract import largest_output
 from bench.planning.tiling import may_tile
 from bench.planning.trials import with_own_axes
 from bench.planning.validity import takes_layout
@@ -221,7 +222,7 @@ def _only_output_past_int32(op: Op) -> list[Sample]:
         return []
     taking_turns, _ = variants_of(op, (8, width), tiled=True)
     tall = (op.fit(variant.resized(op.row_axis, rows), 1) for variant in taking_turns)
-    return [s for s in tall if largest_tensor(op, s) < 1 << 31 <= op.largest_output(s)][:1]
+    return [s for s in tall if largest_tensor(op, s) < 1 << 31 <= largest_output(op, s)][:1]
 
 
 def _is_narrow_activation(op: Op, sample: Sample, name: str) -> bool:

@@ -18,6 +18,8 @@ from benchmarks.mutation.kernels import KERNELS
 from benchmarks.mutation.ledger import SIDES, Ledger
 from benchmarks.mutation.standing import Standing
 
+COUNT = 200
+
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.mutation", description=__doc__)
@@ -27,7 +29,7 @@ def parse() -> argparse.Namespace:
     reporting = commands.add_parser("report", help="Report what the folder holds.")
     for command in (listing, running, reporting):
         command.add_argument("--seed", type=int, default=0)
-        command.add_argument("--count", type=int, default=200, help="Mutants, of all kernels.")
+        command.add_argument("--count", type=int, default=COUNT, help="Mutants, of all kernels.")
         command.add_argument("--kernel", action="append", choices=KERNELS, help="Only this one's.")
     for command in (running, reporting):
         command.add_argument("out", type=Path, help="A folder, which several seeds may share.")
@@ -61,7 +63,7 @@ def run(options: argparse.Namespace, mutants: list[rules.Mutant], labelled: set[
 def main() -> None:
     options = parse()
     sources = {name: kernel.source() for name, kernel in KERNELS.items()}
-    everyone = (mutant for source in sources.values() for mutant in rules.mutants_of(source))
+    everyone = [mutant for source in sources.values() for mutant in rules.mutants_of(source)]
     drawn = rules.draw(everyone, options.count, options.seed)
     mutants = [mutant for mutant in drawn if mutant.kernel in (options.kernel or KERNELS)]
     reasons = labels.reasons(sources, mutants)
@@ -85,7 +87,9 @@ def main() -> None:
         for name in sorted({mutant.kernel for mutant in mutants})
     }
     fates = [report.fate_of(m, standings[m.kernel], reasons.get(m.id, "")) for m in mutants]
-    text = "\n".join(report.summary(fates, (s for k in standings.values() for s in k.values())))
+    studied = {mutant.id for mutant in rules.draw(everyone, COUNT, seed=0)}
+    sides = (side for kernel in standings.values() for side in kernel.values())
+    text = "\n".join(report.summary(fates, sides, studied))
     (options.out / f"score-{options.seed}.md").write_text(text)
     survivors = "\n".join(report.survivors(fates, sources))
     (options.out / f"survivors-{options.seed}.md").write_text(survivors)

@@ -30,11 +30,14 @@ SPREAD = 400
 def planned_cases(kernel: Kernel, suite: str, hardware: Hardware) -> list[Case]:
     make_current(platforms.of(hardware))
     job = Job(suite, ops=[kernel.op], providers=[kernel.provider], modes=["eager"], world_sizes=[1])
-    batches, provider = workload_of(job).batches, PROVIDERS[kernel.op, kernel.provider]
-    cases = [case for each in batches if each.provider == kernel.provider for case, _ in each.cases]
-    cases = [case for case in cases if not broken_limit(case, provider.domain, provider.features)]
+    cases = [case for each in workload_of(job).batches for case, _ in each.cases if _is_taken(case)]
     quick = [c for c in cases if not (is_large(c) or c.sample.tiled or c.sample.sequence)]
     return list({case.id: case for case in [*_most_varied_first(quick), *cases]}.values())
+
+
+def _is_taken(case: Case) -> bool:
+    provider = PROVIDERS[case.op, case.provider]
+    return not broken_limit(case, provider.domain, provider.features)
 
 
 def _traits(case: Case) -> set[object]:
@@ -43,7 +46,7 @@ def _traits(case: Case) -> set[object]:
     named = [(name, repr(value)) for name, value in (sample.params | sample.layouts).items()]
     width = sample.shape[-1].bit_length() // 4
     crossed = [(case.dtype, sample.values), (case.dtype, width), (bool(sample.layouts), width)]
-    return {*crossed, (sample.values, sample.aim), *sizes, *named}
+    return {*crossed, (case.provider, case.dtype), (sample.values, sample.aim), *sizes, *named}
 
 
 def _most_varied_first(cases: Sequence[Case]) -> Iterator[Case]:

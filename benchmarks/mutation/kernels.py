@@ -12,6 +12,7 @@ from benchmarks.mutation.rules import Source
 class Kernel:
     op: str
     provider: str
+    """With its variants."""
     module: str
     function: str
     test_file: str

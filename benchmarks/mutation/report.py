@@ -2,13 +2,15 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from benchmarks.mutation.ledger import CONTROL, SIDES, Entry, Status
 from benchmarks.mutation.rules import Mutant, Source
 from benchmarks.mutation.standing import Standing
+
+_SCORE = ("Drawn", "Differ", "Bench kills", "Bench misses", "Own tests kill", "Own tests miss")
 
 
 class Group(StrEnum):
@@ -26,6 +28,8 @@ class Fate:
     kills: Mapping[str, Entry | None]
     passes: Mapping[str, int]
     finished: Mapping[str, bool]
+    reached: Mapping[str, bool]
+    """Whether any check compiles the branch that holds the change."""
     label: str
 
 
@@ -38,15 +42,16 @@ def fate_of(mutant: Mutant, sides: Mapping[str, Standing], label: str) -> Fate:
         group = Group.UNCOMPILABLE
     elif any(kills.values()):  # A kill outweighs a label.
         group = Group.DIFFERS
-    elif any(passes.values()):
-        group = Group.LABELLED if label else Group.DIFFERS
     elif label:
         group = Group.LABELLED
+    elif any(passes.values()):
+        group = Group.DIFFERS
     elif finished["library"] and sides["bench"].green and not _waits(mutant, sides["bench"]):
         group = Group.SAME_CODE
     else:
         group = Group.UNTRIED
-    return Fate(mutant, group, kills, passes, finished, label)
+    reached = {name: side.reaches(mutant) for name, side in sides.items()}
+    return Fate(mutant, group, kills, passes, finished, reached, label)
 
 
 def _waits(mutant: Mutant, side: Standing) -> bool:
@@ -79,8 +84,7 @@ def _score(name: str, fates: Sequence[Fate]) -> list[object]:
 def _scores(fates: Sequence[Fate], by: str) -> Iterator[str]:
     names = sorted({getattr(fate.mutant, by) for fate in fates})
     rows = [_score(n, [fate for fate in fates if getattr(fate.mutant, by) == n]) for n in names]
-    header = ["Drawn", "Differ", "Bench kills", "Bench misses", "Own tests kill", "Own tests miss"]
-    return _table([by.title(), *header], [*rows, _score("All", fates)])
+    return _table([by.title(), *_SCORE], [*rows, _score("All", fates)])
 
 
 def _controls(side: Standing) -> list[object]:
@@ -92,7 +96,9 @@ def _controls(side: Standing) -> list[object]:
     return [side.kernel, side.side, len(side.checks), len(side.green), len(red), rest, waiting]
 
 
-def summary(fates: Sequence[Fate], standings: Iterable[Standing]) -> Iterator[str]:
+def summary(
+    fates: Sequence[Fate], standings: Iterable[Standing], studied: Collection[str]
+) -> Iterator[str]:
     groups = Counter(fate.group for fate in fates)
     yield f"Of {len(fates)} mutants, " + ", ".join(f"{groups[g]} {g}" for g in Group) + ".\n"
     yield from _scores(fates, "kernel")
@@ -100,6 +106,12 @@ def summary(fates: Sequence[Fate], standings: Iterable[Standing]) -> Iterator[st
     differing = [fate for fate in fates if fate.group == Group.DIFFERS]
     kinds = Counter(kill.verdict.kind for fate in differing if (kill := fate.kills["bench"]))
     yield "The bench's kills: " + ", ".join(f"{n} {kind}" for kind, n in kinds.most_common()) + "."
+    for side in SIDES:
+        unreached = sum(not fate.reached[side] for fate in differing)
+        yield f"Misses of the {side} in branches that none of its checks takes: {unreached}."
+    if fresh := [fate for fate in fates if fate.mutant.id not in studied]:
+        yield "\nWithout the mutants of seed 0, which were read in order to close gaps:\n"
+        yield from _table(["", *_SCORE], [_score("All", fresh)])
     for fate in differing:
         if fate.label:
             yield f"{fate.mutant.id} is labelled equivalent, but it was killed."

@@ -49,6 +49,9 @@ class Standing:
         untried = (check for check in among if check in self.green and check not in done)
         return [check for check in untried if self._compiles(check, mutant.block)]
 
+    def reaches(self, mutant: Mutant) -> bool:
+        return any(self._compiles(check, mutant.block) for check in self.green)
+
     def _compiles(self, check: str, block: range) -> bool:
         variants = (load_variant(self.variants, name) for name in self.green[check].variants)
         return any(not variant.lines.isdisjoint(block) for variant in variants)

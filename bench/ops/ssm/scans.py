@@ -90,6 +90,7 @@ class Scan(Stateful):
             self.sample((3100, 2, 8), 8, "exact", batch=1024),
             self.sample((1030, 64, 4), 4, group=64, **decode),
             replace(self.sample((5, 2, 16), 16, **decode), layouts={"states": "far"}),
+            replace(self.sample((5, 2, 16), 16, drafts=2, **decode), layouts={"states": "far"}),
         ]
 
     def engine_calls(

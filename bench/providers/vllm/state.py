@@ -113,29 +113,35 @@ def _slots(slots: Tensor, draft_slots: Tensor | None) -> tuple[Tensor, Tensor | 
     return draft_slots.clamp_min(0), accepted
 
 
-@_decode(
-    "ssm_scan",
-    setup=_scan_step,
-    features=("padding", "drafts"),
-    domain=in_phase("decode", _SCAN_LAYOUTS),
-)
-def scan_decode(
-    x: Tensor, dt: Tensor, b: Tensor, c: Tensor, *rest: Tensor, draft_slots: Tensor | None = None
-) -> Tensor:
-    a, d, dt_bias, states, offsets, slots, _ = rest
+def _scan_decode(untied: bool, *tensors: Tensor, draft_slots: Tensor | None = None) -> Tensor:
+    x, dt, b, c, a, d, dt_bias, states, offsets, slots, _ = tensors
+    per_channel = for_each_channel(x, dt, a, d, dt_bias, b.shape[-1])
+    if untied:  # As Mamba1 stores them, for which the kernel has other code.
+        per_channel |= {
+            name: per_channel[name].contiguous() for name in ("dt", "A", "D", "dt_bias")
+        }
     (indices, accepted), output = _slots(slots, draft_slots), x.new_empty(x.shape)
     _scan_step().selective_state_update(
         states,
         x,
         B=b,
         C=c,
-        **for_each_channel(x, dt, a, d, dt_bias, b.shape[-1]),
+        **per_channel,
         state_batch_indices=indices,
         out=output,
         num_accepted_tokens=accepted,
         cu_seqlens=None if accepted is None else offsets,
     )
     return output
+
+
+_SCAN_STEP: dict[str, Any] = {
+    "setup": _scan_step,
+    "features": ("padding", "drafts"),
+    "domain": in_phase("decode", _SCAN_LAYOUTS),
+}
+_decode("ssm_scan", **_SCAN_STEP)(partial(_scan_decode, False))
+_decode("ssm_scan", name="vllm.decode.untied", **_SCAN_STEP)(partial(_scan_decode, True))
 
 
 @_prefill(
