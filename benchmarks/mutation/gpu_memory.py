@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SMALL_BYTES = 3 << 30
+SMALL_BYTES = 6 << 30
 
 
 @contextmanager

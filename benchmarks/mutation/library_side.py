@@ -68,7 +68,7 @@ def _memory_for_one_test(large: bool) -> Iterator[None]:
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(1.0 if large else SMALL_BYTES / total)
     yield
-    if torch.cuda.memory_reserved() > SMALL_BYTES // 3:
+    if torch.cuda.memory_reserved() > SMALL_BYTES // 6:
         with suppress(RuntimeError):  # A lost device is already in the verdict.
             torch.cuda.empty_cache()
 
