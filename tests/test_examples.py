@@ -36,8 +36,13 @@ def test_the_guides_kernel_is_red_only_where_the_guide_says(bench):
     case, message = re.search(r"FAILED local (\S+),.*\n  (.*)", text).groups()
     bench.write("mine.py", kernel)
     assert len(passed(bench.run("--plugin", "mine.py", "--provider", "mine"))) == 6
-    (red,) = bench.run("--plugin", "mine.py", "--case", case).red()
-    assert red["message"].startswith(message.partition(";")[0])
+    other = "silu_and_mul/mine/bfloat16/eager/tp1/37x203-normal"
+    run = bench.run("--plugin", "mine.py", "--case", case, "--case", other)
+    red = {result["id"]: result for result in run.red()}
+    assert red[case]["message"].startswith(message.partition(";")[0])
+    # Unwritten memory is one cause, whether or not it reads as NaN.
+    assert {each["violations"][0]["nonfinite"] for each in red.values()} == {True, False}
+    assert "and 1 more like it" in run.text
     bench.write("mine.py", kernel.replace(" // TILE * TILE", ""))
     assert passed(bench.run("--plugin", "mine.py", "--case", case))
 

@@ -37,6 +37,8 @@ def cause_of(result: Result) -> tuple[object, ...]:
     subject = () if result.infrastructure else (result.op, result.provider)
     # Any fault makes NaN of an input that holds some.
     nan = gives_nan(result) and "-nonfinite" not in result.id
+    # Such memory reads as NaN in one case, and as a huge number in the next.
+    nan = nan or any("unwritten memory" in clue for clue in clues(result))
     return result.status, frozenset(result.kinds), result.known, *subject, wording(result), nan
 
 
