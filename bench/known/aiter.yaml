@@ -74,6 +74,7 @@ known_failures:
       - group_quant/aiter.triton/*
       - block_scaled_matmul/aiter.triton/*
       - rotary_embedding/aiter.triton/*
+      - cache_write/aiter.triton/*
     when: {layout: far}
 
   - {<<: *misaligned, when: {layout: [x.offset, residual.offset]}}

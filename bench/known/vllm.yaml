@@ -46,9 +46,12 @@ known_failures:
       - all_reduce/vllm/*
       - gated_rms_norm/vllm/*
       - add_rms_norm/vllm/*
+      - rms_norm/vllm/*
       - token_quant/vllm/*
       - topk_softmax/vllm/*
       - block_scaled_matmul/vllm/*
+      - scaled_matmul/vllm/*
+      - fused_moe/vllm.marlin/*
     when: {elements: 0}
     kind: exception
     reason: vLLM launches kernels on no rows
@@ -76,6 +79,11 @@ known_failures:
     when: {width: 1, layout: residual.singleton}
     kind: exception
     reason: vLLM's norm rejects a single column with an unusual stride
+  - <<: *gpu
+    case: rms_norm/vllm/*
+    when: {width: 1, layout: x.singleton}
+    kind: exception
+    reason: vLLM's norm rejects a single column with an unusual stride
   - <<: *singleton
     case: rotary_embedding/vllm/*
     when: {axes: 4, layout: [query.singleton, key.singleton]}
@@ -90,6 +98,20 @@ known_failures:
     kind: exception
     message: misaligned address
     reason: vLLM's vector loads assume an aligned address
+  - <<: *vllm
+    case: rms_norm/vllm/*
+    arch: ["sm_*"]
+    when: {layout: [offset, padded, far]}
+    kind: exception
+    message: misaligned address
+    reason: vLLM's norm assumes aligned rows
+
+  - <<: *gpu
+    case: rotary_embedding/vllm/*
+    when: {param: {head_axis: 1}, layout: ["*lanes*", sliced, padded]}
+    kind: [wrong-value, out-of-bounds, illegal-access]
+    nonfinite: true
+    reason: vLLM's rotary kernel steps through the key's heads by the query's stride
 
   - <<: *gpu
     case:
@@ -109,6 +131,15 @@ known_failures:
   - <<: *wrap
     case: block_scaled_matmul/vllm.triton/*
     when: {axis: {0: at least 524289, 1: at least 4096}}
+  - <<: *wrap
+    case: matmul/vllm.triton/*
+    when: {layout: a.far}
+  - <<: *wrap
+    case: ssm_scan/vllm.decode*/*
+    when: {layout: [x.far, dt.far, b.far, c.far]}
+  - <<: *wrap
+    case: cache_write/vllm.latent/*
+    when: {layout: key_cache.far}
   - <<: *wrap
     predicted: true
     case: block_scaled_matmul/vllm.triton/*

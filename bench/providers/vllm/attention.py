@@ -137,6 +137,7 @@ def _flash_attention(version: int, call: Call) -> Any:
         limits.require(call.sinks.dtype == torch.bfloat16, "takes sinks only in bfloat16")
     head, value_head = call.keys.shape[-1], call.values.shape[-1]
     if head != value_head:
+        limits.require(call.sinks is None, "takes sinks only with one size of head")
         limits.require(128 < head <= 192 and 96 < value_head <= 128, "pairs only 192 with 128")
     if paged := call.block_tables is not None:
         limits.require(call.block_tables.stride(1) == 1, "needs contiguous rows of blocks")

@@ -65,9 +65,7 @@ def _cutlass() -> None:
     features=SCALED_FEATURES,
     departures=departures.fp8_matmul,
     evidence=dispatched("_C.cutlass_scaled_mm"),
-    domain=replace(
-        limits.whole_tiles(16, 16), layouts=dict.fromkeys(("a", "b"), limits.ALIGNED_ROWS)
-    ),
+    domain=replace(limits.whole_tiles(16, 16), layouts=dict.fromkeys(("a", "b"), limits.ALIGNED)),
 )
 def cutlass(
     a: Tensor,
