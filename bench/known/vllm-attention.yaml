@@ -30,12 +30,16 @@ known_failures:
     max_wrong: 0.5
     reason: FlashAttention 3 gives NaN when a sink is far above every score
   - <<: *vllm
-    case: ["*attention/vllm.triton/*", paged_attention/vllm.triton_split/*, decode_step/vllm.triton/*]
+    case:
+      - attention/vllm.triton/*
+      - paged_attention/vllm.triton/*
+      - paged_attention/vllm.triton_split/*
+      - decode_step/vllm.triton/*
     kind: illegal-access
     message: past the end of block_tables
     reason: vLLM's Triton attention looks up a whole tile's blocks, also past the end of the table
   - <<: *vllm
-    case: ["*attention/vllm.triton/*", paged_attention/vllm.triton_split/*]
+    case: paged_attention/vllm.triton/*
     when: {param: {group: at least 257}}
     kind: exception
     message: "out of resource: shared memory"
