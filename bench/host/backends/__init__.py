@@ -17,7 +17,7 @@ def backend_of(request: Request, image: ImageRecord | None = None) -> Backend:
         return LocalBackend(request.python, mounts=mounts)
     under_srun = bool(target.slurm and target.slurm.srun_args)
     if mounts and (under_srun or (not target.python and (target.kubernetes or target.engine))):
-        raise UsageError(f"--mount needs a target that runs on this host, unlike {request.name}")
+        raise UsageError(f"{request.name}: --mount needs a target that runs on this host")
     backend: Backend
     if target.slurm and under_srun:
         from bench.host.backends.slurm.srun import SrunBackend

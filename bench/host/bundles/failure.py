@@ -153,12 +153,12 @@ class Failure:
     def backend(self, python: Path | None) -> Backend:
         """The run's own image, or else an interpreter of this host: `python`, or the run's."""
         if self.image:
-            return backend_of(self.request_for(self.target), self.image)
+            return backend_of(self.request_for("repro", self.target), self.image)
         env = self.env | self.secret_env
         return LocalBackend(python or self._python, mounts=self.mounts, env=env)
 
-    def request_for(self, target: Target) -> Request:
-        return Request(self.run.target, target, Job(), Overrides(mounts=self.mounts))
+    def request_for(self, name: str, target: Target) -> Request:
+        return Request(name, target, Job(), Overrides(mounts=self.mounts))
 
     def investigate(self, python: Interpreter, tries: int, seconds: float | None) -> Findings:
         result = self.result

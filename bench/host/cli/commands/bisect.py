@@ -35,7 +35,7 @@ def bisect(
     def is_bad(position: int) -> bool | None:
         nonlocal tries
         base = bases[position]
-        request = failure.request_for(target.model_copy(update={"base": base}))
+        request = failure.request_for(failure.run.target, target.model_copy(update={"base": base}))
         try:
             with backend_of(request).open(partial(terminal.say, base)) as python:
                 outcome = seen[position] = failure.investigate(python, tries, None).confirmed
