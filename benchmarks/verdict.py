@@ -1,23 +1,19 @@
 """Time to a verdict, beside the peers, in whole-process seconds.
 
-usage: python benchmarks/verdict.py [peer] [per-case] [overheads] [container] [edit] [scale]
+usage: python benchmarks/verdict.py [peer] [per-case] [overheads] [container] [edit]
 
 Needs the `local` extra and expecttest; `container` and `edit` need what `bench run cpu` needs.
 """
 
-import json
-import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-BENCH = [sys.executable, "-m", "bench"]
-ALL_REDUCE = ["--case", "all_reduce/torch/float16/eager/tp2/2x7168-normal"]
+from stopwatch import ALL_REDUCE, BENCH, ROOT, measure, run, side_by_side
+
 CRASHING = """
 import os
 from bench import provider
@@ -35,31 +31,6 @@ def silu_and_mul(x):
 """
 
 
-def measure(command, cwd=ROOT, code=0, **env):
-    """Seconds, and the peak memory of the largest process in MiB."""
-    env = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"} | env
-    with tempfile.TemporaryFile() as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, env=env, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        if os.waitstatus_to_exitcode(status) != code:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-    return seconds, usage.ru_maxrss / 1024
-
-
-def run(*arguments, **options):
-    with tempfile.TemporaryDirectory() as out:
-        return measure([*BENCH, "run", *arguments, "--out", out], **options)
-
-
-def side_by_side(*contestants):
-    """The median of three rounds, taking turns so that a change of load hits all alike."""
-    rounds = [[contestant()[0] for contestant in contestants] for _ in range(3)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
 def peer():
     script = [sys.executable, ROOT / "benchmarks" / "continuous_peer.py"]
     for count in ("1", "2000"):
@@ -75,7 +46,7 @@ def per_case():
     listing = subprocess.check_output([*BENCH, "plan", *selection], cwd=ROOT, text=True)
     cases = [line for line in listing.splitlines() if not line.startswith("#")]
     runner = [sys.executable, "-m", "bench.runner", "--case"]
-    ours, theirs = run(*selection)[0], sum(measure([*runner, case])[0] for case in cases)
+    ours, theirs = run(*selection).seconds, sum(measure([*runner, c]).seconds for c in cases)
     print(f"{len(cases)} cases: {ours:.1f} s, a process each {theirs:.0f} s: {theirs / ours:.0f}x")
 
 
@@ -125,20 +96,8 @@ def edit():
     print(f"an edit to a verdict: {outside:.1f} s, and {inside - outside:.1f} s more in the image")
 
 
-def scale():
-    case = ["--case", "all_reduce/torch/float32/eager/tp1/8-exact"]
-    for count in (25_000, 50_000, 100_000):
-        with tempfile.TemporaryDirectory() as out:
-            running = measure([*BENCH, "run", *case, "--repeat", str(count), "--out", out])
-            reporting = measure([*BENCH, "report", out])
-            assert json.loads(Path(out, "local", "environment.json").read_text())["repeat"] == count
-        figures = "run {:.1f} s, {:.0f} MiB; reports {:.1f} s, {:.0f} MiB"
-        print(f"{count} results: " + figures.format(*running, *reporting))
-
-
 PARTS = {
-    part.__name__.replace("_", "-"): part
-    for part in (peer, per_case, overheads, container, edit, scale)
+    part.__name__.replace("_", "-"): part for part in (peer, per_case, overheads, container, edit)
 }
 for name in sys.argv[1:] or PARTS:
     PARTS[name]()

@@ -12,6 +12,8 @@ Flag: TypeAlias = "bool | torch.Tensor"
 """An answer that may still be on its device. Reading it waits for this process's turn there."""
 
 _INTEGERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
+_WORTH_SORTING = 1 << 14
+"""Elements, from which it pays to put the axes of a transposed tensor in the order of memory."""
 _memcmp = ctypes.PyDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -29,6 +31,9 @@ def _host_address(tensor: torch.Tensor) -> int:
 def differ(first: torch.Tensor, second: torch.Tensor) -> Flag:
     if first.shape != second.shape or first.itemsize != second.itemsize:
         return True
+    if first.is_cpu and first.numel() > _WORTH_SORTING and not first.is_contiguous():
+        order = sorted(range(first.ndim), key=first.stride, reverse=True)
+        first, second = first.permute(order), second.permute(order)
     if (one := _host_address(first)) and (other := _host_address(second)):
         return bool(_memcmp(one, other, first.nbytes))  # torch compares one element at a time.
     if first.is_cpu:

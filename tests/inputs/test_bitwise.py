@@ -42,3 +42,10 @@ def test_results_that_are_fetched_together_keep_their_bits_and_their_places(call
         for group in ("first_seen", "kept"):
             pairs = zip(getattr(record, group), getattr(fetched, group), strict=True)
             assert all(identical(*pair) for pair in pairs)
+
+
+def test_large_transposed_tensors_are_compared_by_position_and_not_by_memory():
+    square = torch.arange(256 * 256).view(256, 256)
+    assert same_bits(square.T, square.T.clone())
+    assert same_bits(square.T, square.T.contiguous())
+    assert not same_bits(square.T, square)
