@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from stopwatch import run
+from stopwatch import ROOT, run
 
 PARTS = {
     "runner/rank/repeats.py:run": "repeated calls, with the provider's time in them",
@@ -68,10 +68,7 @@ def main():
             f"shares.Sampler({folder!r})\n"
             "atexit.register(signal.signal, signal.SIGPROF, signal.SIG_IGN)\n"
         )
-        run(
-            *sys.argv[1:],
-            PYTHONPATH=os.pathsep.join([folder, str(Path(__file__).parent.resolve())]),
-        )
+        run(*sys.argv[1:], PYTHONPATH=os.pathsep.join([folder, str(ROOT / "benchmarks")]))
         files = Path(folder).glob("*.json")
         seconds = sum((Counter(json.loads(file.read_text())) for file in files), Counter())
     for part, spent in seconds.most_common():

@@ -20,3 +20,5 @@ def main() -> None:
         sys.exit(error.exit_code if isinstance(error, BenchError) else Exit.INFRASTRUCTURE)
     except KeyboardInterrupt:
         sys.exit(Exit.INTERRUPTED)
+    finally:
+        gc.freeze()  # Python would look at them all once more as it exits.

@@ -32,7 +32,8 @@ class Collector:
     def collect(self, case: Case, phase: Phase, allowance: Allowance, lag: float = 0) -> Outcome:
         """The outcome of the whole case, whose ranks are now in `phase`.
 
-        If ranks that do not wait for us have yet to answer, their answers gather for `lag` seconds.
+        Ranks that have more work are left alone for `lag` seconds if they have yet to answer,
+        since waking for each answer takes their time.
         """
         deadlines = Deadlines(case.world_size, phase, allowance, self._clock())
         outcomes: dict[int, Outcome] = {}

@@ -2,7 +2,6 @@
 
 import math
 import secrets
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +16,6 @@ from bench.model.topology import Topology
 from bench.runner.launch.local import LocalLauncher
 from bench.runner.launch.protocol import Launcher, LaunchError, RankSet
 from bench.runner.messages import (
-    CheckCase,
-    CheckSeeds,
     Command,
     Debugging,
     InputSource,
@@ -32,12 +29,11 @@ from bench.runner.outcomes import Outcome, Seat
 from bench.runner.supervisor.collector import Collector
 from bench.runner.supervisor.deadlines import Allowance
 from bench.runner.supervisor.sanitizing import slowed, with_findings
+from bench.runner.supervisor.seeds import SeedQueue
 
 _AT_START = Allowance(case=8, first_call=8)
 """Sets only how often the ranks' work is sampled: start-up has a deadline of its own."""
 _NO_DEADLINE = Allowance(case=math.inf, first_call=math.inf)
-LAG_SECONDS, SEEDS_TO_LAG_BEHIND = 0.005, 8
-"""While the ranks have that many seeds before them, waking for each would only take their time."""
 
 
 class RankPool:
@@ -73,9 +69,7 @@ class RankPool:
         """Of the ranks that were started last, as are `topology` and `seats`."""
         self.topology: Topology
         self.seats: Sequence[Seat] = ()
-        self.announced: deque[int] = deque()
-        """The seeds that these ranks go on to by themselves, and that `run` must be asked for."""
-        self._sent_ahead = False
+        self.announced = SeedQueue()
 
     def start(self, config: RankConfig, case: Case) -> Outcome:
         """Replace the ranks with new ones for `case`. The outcome is passed if they are ready."""
@@ -114,8 +108,7 @@ class RankPool:
     def _collect(self, case: Case, phase: Phase, allowance: Allowance) -> Outcome:
         allowance = _NO_DEADLINE if self._debugging else allowance
         if not self.sanitizes:
-            lag = LAG_SECONDS if len(self.announced) >= SEEDS_TO_LAG_BEHIND else 0
-            return self._collector.collect(case, phase, allowance, lag)
+            return self._collector.collect(case, phase, allowance, self.announced.lag)
         assert self._ranks
         outcome = self._collector.collect(case, phase, slowed(allowance))
         return with_findings(outcome, self._ranks.findings(all_answered=outcome.healthy))
@@ -123,11 +116,13 @@ class RankPool:
     def announce(self, seeds: Sequence[int]) -> None:
         """The next commands are a `CheckCase` of one case for each of these. They go as one."""
         watched = self._job.verbose or self._debugging or self.sanitizes  # A log is of one seed.
-        self.announced, self._sent_ahead = deque(() if watched else seeds), False
+        self.announced.announce(() if watched else seeds)
 
     def run(self, command: Command, allowance: Allowance) -> Outcome:
+        assert self._ranks
         try:
-            self._send(command)
+            if message := self.announced.to_send(command):
+                self._ranks.send(message)
             outcome = self._collect(command.case, Phase.CASE, allowance)
         except LaunchError as error:
             outcome = _launcher_failed(error)
@@ -136,20 +131,9 @@ class RankPool:
             self.platform.clear_stale_locks()
         return outcome
 
-    def _send(self, command: Command) -> None:
-        assert self._ranks
-        if not self.announced:
-            self._ranks.send(command)
-            return
-        assert command == CheckCase(command.case, self.announced[0])
-        if not self._sent_ahead:
-            self._sent_ahead = True
-            self._ranks.send(CheckSeeds(command.case, tuple(self.announced)))
-        self.announced.popleft()
-
     def stop(self) -> None:
         ranks, self._ranks, self.config = self._ranks, None, None
-        self.announced.clear()
+        self.announced.announce(())
         if ranks:
             ranks.kill()
 
