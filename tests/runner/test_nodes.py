@@ -72,6 +72,13 @@ def test_of_three_nodes_only_the_lost_one_is_blamed(bench, start, blow):
     assert ending(bystander) == (0, None)
 
 
+def test_ranks_of_two_nodes_answer_for_each_further_seed(start):
+    leader, _ = start([{}, {}], "--case", CASE.format("torch", 4), "--repeat=70")
+    events = map(json.loads, leader.communicate(timeout=120)[0].splitlines())
+    results = [(e["seed"], e["status"]) for e in events if e["event"] == "result"]
+    assert results == [(seed, "passed") for seed in range(70)]
+
+
 def test_a_node_with_another_stack_is_refused(bench, start):
     bench.write("site/extra-1.0.dist-info/METADATA", "Name: extra\nVersion: 1.0\n")
     other = {"PYTHONPATH": f"{bench.env['PYTHONPATH']}:site", "NCCL_ALGO": "Tree"}

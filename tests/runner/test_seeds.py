@@ -7,8 +7,8 @@ PLUGIN = f"""
 from bench.inputs.payloads import draw_payload
 from bench.planning.named import case_named
 
-def register(name, fault):
-    @provider("all_reduce", name, modes="eager")
+def register(name, fault, **options):
+    @provider("all_reduce", name, modes="eager", **options)
     def all_reduce(x, group):
         case = case_named(f"all_reduce/torch/float32/eager/tp{{group.size()}}/64-normal")
         marked = draw_payload(case, case.sample, f"{FAULTY}/{{group.size()}}/0/0")["x"][-1]
@@ -23,7 +23,7 @@ def refuse():
 register("crashes", lambda: os._exit(1))
 register("hangs", lambda: time.sleep(60))
 register("raises", lambda: 1 / 0)
-register("errs", lambda: 1)
+register("errs", lambda: 1, env={{"FROM_A_FORK_SERVER": "1"}})
 register("refuses", refuse)
 """
 
