@@ -31,24 +31,29 @@ def small(checkouts, options):
         print(f"{name}: release {then:.2f} s, this checkout {now:.2f} s: {then / now:.2f}x")
 
 
+def rate(name, job, checkout):
+    """Cases per second, and the ids of the cases."""
+    with tempfile.TemporaryDirectory() as out:
+        cost = measure([*BENCH, "run", *job, "--out", out], **inside(checkout))
+        ids = Path(out, "local", "plan.txt").read_text().split()
+    print(
+        f"full, {name}: {len(ids):,} cases in {cost.seconds:.1f} s, "
+        f"{len(ids) / cost.seconds:.0f} a second, "
+        f"{1000 * cost.cpu_seconds / len(ids):.1f} ms of CPU each, {cost.mebibytes:.0f} MiB"
+    )
+    return len(ids) / cost.seconds, ids
+
+
 def full(checkouts, options):
-    """Each runs its own `full` suite, of the ops that the release has."""
+    """Of the ops that the release has. Our suite has other cases, so we also run the release's."""
     listing = subprocess.check_output([*BENCH, "plan", *EAGER_TORCH], cwd=checkouts["release"])
     ops = {line.split("/")[0] for line in listing.decode().splitlines() if line[0] != "#"}
     job = ["--suite", "full", *EAGER_TORCH, *(f"--op={op}" for op in sorted(ops))]
     job += ["--shard", options.shard] if options.shard else []
-    rates = []
-    for name, checkout in checkouts.items():
-        with tempfile.TemporaryDirectory() as out:
-            cost = measure([*BENCH, "run", *job, "--out", out], **inside(checkout))
-            cases = len(Path(out, "local", "results.jsonl").read_bytes().splitlines())
-        rates.append(cases / cost.seconds)
-        print(
-            f"full, {len(ops)} ops, {name}: {cases:,} cases in {cost.seconds:.1f} s, "
-            f"{rates[-1]:.0f} a second, {1000 * cost.cpu_seconds / cases:.1f} ms of CPU each, "
-            f"{cost.mebibytes:.0f} MiB"
-        )
-    print(f"full: {rates[1] / rates[0]:.2f}x the release's cases per second")
+    then, ids = rate(f"the release's {len(ops)} ops", job, checkouts["release"])
+    now, _ = rate("this checkout", job, ROOT)
+    same, _ = rate("this checkout on the release's cases", [f"--case={i}" for i in ids], ROOT)
+    print(f"full: {now / then:.2f}x its cases per second, and {same / then:.2f}x on its own cases")
 
 
 def scale(checkouts, options):
