@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -12,8 +13,8 @@ Flag: TypeAlias = "bool | torch.Tensor"
 """An answer that may still be on its device. Reading it waits for this process's turn there."""
 
 _INTEGERS = {1: "int8", 2: "int16", 4: "int32", 8: "int64"}
-_WORTH_SORTING = 1 << 14
-"""Elements, from which it pays to put the axes of a transposed tensor in the order of memory."""
+_LARGE = 1 << 14
+"""Elements, from which it pays to look for a view that is quicker to compare."""
 _memcmp = ctypes.PyDLL(None).memcmp
 _memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
@@ -28,17 +29,27 @@ def _host_address(tensor: torch.Tensor) -> int:
     return tensor.data_ptr() if plain else 0
 
 
+def _fills_words(tensor: torch.Tensor) -> bool:
+    """Whether each row is a run of whole int64s."""
+    *steps, last = tensor.stride()
+    extents = math.gcd(tensor.shape[-1], tensor.storage_offset(), *steps)
+    return last == 1 and not (extents * tensor.itemsize) % 8
+
+
 def differ(first: torch.Tensor, second: torch.Tensor) -> Flag:
     if first.shape != second.shape or first.itemsize != second.itemsize:
         return True
-    if first.is_cpu and first.numel() > _WORTH_SORTING and not first.is_contiguous():
+    if not first.is_cpu:
+        return (as_integers(first) != as_integers(second)).any()
+    # On a CPU, torch compares one element at a time.
+    if first.numel() > _LARGE and not (first.is_contiguous() and second.is_contiguous()):
         order = sorted(range(first.ndim), key=first.stride, reverse=True)
         first, second = first.permute(order), second.permute(order)
+        if _fills_words(first) and _fills_words(second):
+            first, second = first.view(torch.int64), second.view(torch.int64)
     if (one := _host_address(first)) and (other := _host_address(second)):
-        return bool(_memcmp(one, other, first.nbytes))  # torch compares one element at a time.
-    if first.is_cpu:
-        return not torch.equal(as_integers(first), as_integers(second))
-    return (as_integers(first) != as_integers(second)).any()
+        return bool(_memcmp(one, other, first.nbytes))
+    return not torch.equal(as_integers(first), as_integers(second))
 
 
 def unlike(first: torch.Tensor, second: torch.Tensor) -> Flag:

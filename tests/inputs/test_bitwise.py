@@ -1,7 +1,9 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench.inputs.layouts import VIEWS, block_shape, view_of
 from bench.numerics.bitwise import any_raised, as_integers, identical, same_bits
 from bench.runner.rank.judging.records import Record, on_host
 
@@ -44,8 +46,17 @@ def test_results_that_are_fetched_together_keep_their_bits_and_their_places(call
             assert all(identical(*pair) for pair in pairs)
 
 
-def test_large_transposed_tensors_are_compared_by_position_and_not_by_memory():
-    square = torch.arange(256 * 256).view(256, 256)
-    assert same_bits(square.T, square.T.clone())
-    assert same_bits(square.T, square.T.contiguous())
-    assert not same_bits(square.T, square)
+@pytest.mark.parametrize("layout", sorted(VIEWS))
+@pytest.mark.parametrize("width", [128, 131])
+def test_a_large_view_is_compared_in_all_of_its_cells_and_in_no_others(layout, width):
+    shape = (3, 64, width)
+    blocks = [torch.full(block_shape(shape, layout), n, dtype=torch.int16) for n in (1, 2)]
+    first, second = (view_of(block, shape, layout) for block in blocks)
+    values = torch.arange(64 * width, dtype=torch.int16).view(64, width)
+    for row in (*first, *second):
+        row.copy_(values)
+    assert same_bits(first, second)
+    assert same_bits(first, second.contiguous())
+    second[-1, -1, -1] += 1
+    assert not same_bits(first, second)
+    assert not same_bits(first, second.contiguous())
