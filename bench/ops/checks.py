@@ -24,6 +24,8 @@ class Comparison:
     """The worst of those shares, if all is right."""
     observed: dict[str, str] = field(default_factory=dict)
     """Behaviour that the contract leaves open."""
+    jointly: str = ""
+    """What is wrong with the elements as a whole, where no single one can be blamed."""
 
 
 @dataclass(frozen=True)

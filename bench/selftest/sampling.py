@@ -62,6 +62,9 @@ class Sampler:
             chances = ordered.softmax(-1)
         ahead = chances.cumsum(-1) - chances * (mistake != "crossing_token_dropped")
         last = (ahead < top_p).sum(-1, keepdim=True).clamp_min(1) - 1
+        if mistake == "least_of_few_dropped":
+            live = (logits > -math.inf).sum(-1, keepdim=True)
+            last = last.where(live >= top_k, torch.minimum(last, (live - 2).clamp_min(0)))
         cut = torch.maximum(cut, ordered.gather(1, last))
         return (logits - ordered[:, :1]).exp().masked_fill(logits < cut, 0)
 
@@ -96,6 +99,7 @@ for kind, mistake, where in (
     (4, "keeps_one_more", "2048x37.*k4"),
     (4, "keeps_one_fewer", "2048x37.*k4"),
     (4, "crossing_token_dropped", "1024x50"),
+    (4, "least_of_few_dropped", "2048x37.*few"),
     (4, "last_tile_dropped", "67x1031.*few"),
     (5, "storage_order", r"logits\.sliced"),
     (7, "first_row_lends_its_filters", "67x1031"),

@@ -55,4 +55,4 @@ def test_a_tenth_too_many_of_one_token_is_told_in_words():
     assert check.compare((torch.arange(len(rows)) % 2).double()).wrong is None
     found = check.compare((torch.arange(len(rows)) % 20 < 9).double())
     assert found.wrong.all()
-    assert "in 9009 of 16384 rows" in found.observed["frequency"]
+    assert "in 9009 of 16384 rows" in found.jointly

@@ -83,6 +83,14 @@ def test_nobody_waits_long_for_the_peers_of_a_rank_that_is_lost(message, kind, g
     assert ranks.now == pytest.approx(2 + grace)
 
 
+def test_a_rank_that_waits_for_one_without_memory_has_not_hung():
+    gave_up = Outcome("skipped", Kind.PLATFORM, "not enough free device memory", healthy=False)
+    ranks = ScriptedRanks([], [(2, gave_up)], stacks=(IN_COLLECTIVE, ""))
+    outcome = collect(ranks)
+    assert (outcome.status, outcome.message, outcome.healthy) == ("skipped", gave_up.message, False)
+    assert ranks.now == pytest.approx(3)
+
+
 def test_a_wrong_answer_does_not_hurry_the_other_ranks():
     wrong = Outcome("failed", Kind.WRONG_VALUE, "wrong", calls=1)
     outcome = collect(ScriptedRanks([(1, wrong)], [(20, RIGHT)]))

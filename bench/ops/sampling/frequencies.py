@@ -166,12 +166,12 @@ class Drawn(Expected):
         seen, least, most = events[surprises.index(worst)]
         event = PARTITIONS[partition].format(share=f"{last_bin + 1}/{BINS}")
         usual = f"{least * count:.0f} to {most * count:.0f}"
-        words = f"in {seen} of {count} rows it is {event}; expected {usual}"
-        return Comparison(judged * (worst / MOST_SURPRISE), judged, observed={"frequency": words})
+        words = f"each is allowed, but in {seen} of {count} rows it is {event}; expected {usual}"
+        return Comparison(judged * (worst / MOST_SURPRISE), judged, jointly=words)
 
     def wanted(self, at: Position) -> str:
         if not self.bound[at].isfinite():
             return f"any token below {self.allowed.shape[1]}"
         tokens = self.allowed[at].nonzero().flatten().tolist()
         more = f" and {len(tokens) - 8} more" if len(tokens) > 8 else ""
-        return f"one of {tokens[:8]}{more}, each as often as its chance says"
+        return f"one of {tokens[:8]}{more}"

@@ -72,6 +72,8 @@ class SampleTokens(Op):
         ]
         frequent = [_sample((2048, 37), **each) for each in filters]
         frequent += [_sample((65537, 4)), _sample((128, 2051))]
+        # A grammar may leave fewer tokens than k, and top-p must then count only those.
+        frequent += [_sample((2048, 37), k=8, p=0.95, profile=each) for each in ("few", "masked")]
         # With equal logits in every call, a sampler that repeats its noise repeats its tokens.
         repeated = [
             replace(_sample((256, 64), "blank"), sequence=calls) for calls in ("twice", "replays")

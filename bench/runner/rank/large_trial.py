@@ -51,8 +51,7 @@ class LargeTrial(Trial):
             payloads = self.caller.draw_payloads()
         except RuntimeError as error:
             if _has_far_view(self._case) and "memory" in str(error):
-                reason = "no memory for a view that spans 2^31 elements"
-                return Outcome("skipped", Kind.PLATFORM, reason)
+                return self._short_of_memory()
             raise
         return self._call_and_judge(payloads)
 
@@ -64,5 +63,6 @@ class LargeTrial(Trial):
     def _short_of_memory(self) -> Outcome:
         need = f"{spliced_bytes(self._case) / 2**30:.1f} GiB of arguments"
         need = "more than 2^31 elements" if self._past_int32 else need
+        need = "a view that spans 2^31 elements" if _has_far_view(self._case) else need
         reason = f"not enough free device memory for {need}"
         return Outcome("skipped", Kind.PLATFORM, reason, healthy=False)

@@ -115,8 +115,8 @@ class Collector:
 
 
 def _grace(outcome: Outcome) -> float:
-    """The seconds that the other ranks still get. After an error they may wait for ever."""
-    if outcome.status != "error":
+    """The seconds that the other ranks still get. For one that gave up they may wait for ever."""
+    if outcome.status != "error" and (outcome.healthy or outcome.status != "skipped"):
         return math.inf
     return 0.1 if outcome.kind in (Kind.CRASH, Kind.MEMORY) else 1.0
 

@@ -26,6 +26,7 @@ class Mismatch:
     """The error as a share of its bound."""
     origin: Mapping[int, int] = field(default_factory=dict)
     """Where these elements start in the whole output, by axes counted from the end."""
+    jointly: str = ""
 
     @property
     def nonfinite(self) -> bool:
@@ -71,6 +72,8 @@ def describe(
     everywhere: torch.Tensor | None = None,
 ) -> str:
     """`everywhere` marks the wrong elements of the whole output, if the mismatch is of a slice."""
+    if mismatch.jointly:
+        return f"{name}: {mismatch.jointly}"
     got, expected, wrong = mismatch.got, mismatch.expected, mismatch.wrong
     badness = mismatch.excess.nan_to_num(nan=math.inf).masked_fill(~wrong, -1)
     at = position(int(badness.argmax()), got.shape)

@@ -110,7 +110,7 @@ class _Examiner:
             finding.error_share = max(finding.error_share or 0.0, found.share)
         finding.observed |= found.observed
         if found.wrong is not None and found.excess is not None:
-            mismatch = Mismatch(got, check, found.wrong, found.excess, piece.origin)
+            mismatch = Mismatch(got, check, found.wrong, found.excess, piece.origin, found.jointly)
             finding.add(Sighting(mismatch, self._part, piece))
 
     def _check(self, index: int, piece: Piece, may_flush: bool) -> Expected:
