@@ -44,6 +44,7 @@ known_failures:
   - <<: *gpu
     case:
       - all_reduce/vllm/*
+      - all_reduce_rms_norm/vllm/*
       - gated_rms_norm/vllm/*
       - add_rms_norm/vllm/*
       - rms_norm/vllm/*
@@ -75,7 +76,7 @@ known_failures:
     message: AssertionError
     reason: vLLM's gated norm rejects a single column with an unusual stride
   - <<: *gpu
-    case: add_rms_norm/vllm/*
+    case: [add_rms_norm/vllm/*, all_reduce_rms_norm/vllm/*]
     when: {width: 1, layout: residual.singleton}
     kind: exception
     reason: vLLM's norm rejects a single column with an unusual stride

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _hip = module("rope")
 _triton = module("triton.rope.rope")
 _LAYOUT = {"reuse_freqs_front_part": True, "nope_first": False}
+_POWERS_OF_TWO = [1 << n for n in range(15)]
 
 
 def _turning(x: Tensor, cos_sin: Tensor, head_size: int) -> Tensor:
@@ -45,13 +46,16 @@ def rotary_embedding(
     "rotary_embedding",
     setup=_triton,
     departures=departures.IN_PLACE,
-    domain=Domain(layouts=limits.NO_BROADCAST, row_axes=[1]),
+    domain=Domain(
+        sizes=dict.fromkeys(("head", "part"), _POWERS_OF_TWO),
+        layouts=limits.NO_BROADCAST,
+        row_axes=[1],
+    ),
     features=["head_axis"],
 )
 def rotary_embedding_triton(
     query: Tensor, key: Tensor, positions: Tensor, cos_sin: Tensor, head_size: int, neox: bool
 ) -> tuple[Tensor, Tensor]:
-    limits.require(cos_sin.shape[1].bit_count() == 1, "turns a power of two of elements")
     turning = (_turning(x, cos_sin, head_size) for x in (query, key))
     _triton().rope_cached_thd_positions_2c_fwd_inplace(
         *turning, *cos_sin.chunk(2, -1), positions, int(not neox), **_LAYOUT

@@ -23,7 +23,13 @@ _routing = module("fused_moe.fused_routing_dsv3")
     dtypes=DTYPES,
     departures={"rounds": ("weights",)},
     domain=Domain(
-        sizes={"experts": range(2, 385), "k": range(1, 9), "renormalize": [True]},
+        # With fewer groups, its limits on their size and on k leave hardly a router.
+        sizes={
+            "experts": range(2, 257),
+            "groups": range(8, 33),
+            "k": range(1, 9),
+            "renormalize": [True],
+        },
         layouts=limits.CONTIGUOUS,
     ),
 )
@@ -37,9 +43,7 @@ def grouped_topk(
     scale: float,
 ) -> tuple[Tensor, Tensor]:
     tokens, experts = logits.shape
-    limits.require(k <= groups * top_groups, "takes k of at most groups * top_groups")
-    fits = experts <= min(256, 32 * groups) and experts // groups * top_groups <= 128
-    limits.require(groups == 1 or fits, "takes 256 experts, 32 in a group, 128 in the best groups")
+    limits.require(experts // groups * top_groups <= 128, "takes 128 experts in the best groups")
     weights, ids = logits.new_empty(tokens, k), logits.new_empty(tokens, k, dtype=torch.int32)
     _routing().fused_topk_deepseek(logits, bias, groups, top_groups, k, scale, weights, ids)
     return weights.float(), ids

@@ -18,7 +18,7 @@ from bench.providers.attention_calls import (
     unified_attention,
 )
 from bench.providers.evidence import called, calls_into
-from bench.providers.vllm.session import ENV, module, vllm_provider
+from bench.providers.vllm.session import module, vllm_provider
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,7 +43,6 @@ def _triton(name: str, load: Any, kernel: str) -> Any:
         name=name,
         platforms=limits.GPUS,
         modes=limits.UNCOMPILED,
-        env=ENV | {"TRITON_F32_DEFAULT": "ieee"},  # Triton's own switch for TF32.
         setup=load,
         evidence=called(f"vLLM's {kernel}", lambda: getattr(load(), kernel), "run", False),
     )
@@ -135,6 +134,7 @@ def unpaged(call: Call) -> Tensor:
 def _flash_attention(version: int, call: Call) -> Any:
     if call.sinks is not None:
         limits.require(call.sinks.dtype == torch.bfloat16, "takes sinks only in bfloat16")
+        limits.require(len(call.sinks) <= 64, "takes sinks for at most 64 query heads")
     head, value_head = call.keys.shape[-1], call.values.shape[-1]
     if head != value_head:
         limits.require(call.sinks is None, "takes sinks only with one size of head")

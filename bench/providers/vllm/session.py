@@ -17,6 +17,7 @@ ENV = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_OFFLINE": "1",
     "VLLM_HOST_IP": "127.0.0.1",
+    "TRITON_F32_DEFAULT": "ieee",  # Triton's own switch for TF32.
     # With AITER on, vLLM's layers call it instead; the `aiter` providers cover that.
     "VLLM_ROCM_USE_AITER": "0",
     "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION": "NONE",
