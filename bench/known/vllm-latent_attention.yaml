@@ -21,3 +21,9 @@ known_failures:
     kind: crash
     message: get_decoding_sched_meta
     reason: FlashMLA ends the process when a batch does not fit its planning kernel
+  - <<: *vllm
+    case: topk_rows/vllm.decode/*
+    when: {width: at least 12288}
+    kind: wrong-value
+    message: of a logit of at least -inf
+    reason: vLLM's top-k for decoding prefers its own padding to a logit of -inf
