@@ -30,6 +30,7 @@ def passed(outcome, target="local"):
     return [result for result in outcome.results(target) if result["status"] == "passed"]
 
 
+@pytest.mark.slow
 def test_the_guides_kernel_is_red_only_where_the_guide_says(bench):
     text = (DOCS / "checking-a-kernel.md").read_text()
     kernel = re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
@@ -47,6 +48,7 @@ def test_the_guides_kernel_is_red_only_where_the_guide_says(bench):
     assert passed(bench.run("--plugin", "mine.py", "--case", case))
 
 
+@pytest.mark.slow
 def test_add_a_provider(bench):
     name, text, arguments = example("Add a provider")
     bench.write(name, text)
@@ -68,6 +70,7 @@ def test_writing_to_out(bench):
     assert "silu_and_mul/into/bfloat16/eager/tp1/83x512-normal-out.padded" in ids
 
 
+@pytest.mark.slow
 def test_add_an_op(bench):
     name, text, arguments = example("Add an op")
     bench.write(name, text)

@@ -24,6 +24,7 @@ for pattern in PATTERNS:
 """
 
 
+@pytest.mark.slow
 def test_inputs_have_the_same_bits_with_and_without_vector_instructions(bench):
     def digests(**env):
         return subprocess.check_output([sys.executable, "-c", DIGEST], env=bench.env | env)

@@ -158,6 +158,7 @@ def effects(op, sample):
         yield behind, moved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "op", ["paged_attention", pytest.param("attention", marks=pytest.mark.rig)]
 )

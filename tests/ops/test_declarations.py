@@ -56,6 +56,7 @@ class Scaled(Op):
     name = "scaled"
     upstream = lambda self: [Sample((8, 8), {{"alpha": 1.0}})]
     variants = lambda self, extent: [Sample(extent, {{"alpha": a}}) for a in {}]
+    keeps_rows_apart = lambda self, sample: True
     expect = lambda self, problem: (problem.copied(problem.own("x")),)
 
 provider("scaled", "mine")(lambda x, alpha: x)

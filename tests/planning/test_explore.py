@@ -92,6 +92,7 @@ def test_a_budget_adds_draws_to_the_plan_until_it_is_spent(bench):
     assert "expected a time" in bench.run(*words, "--budget", "soon").text
 
 
+@pytest.mark.slow
 def test_a_red_draw_runs_again_on_later_nights_and_other_draws_are_no_loss(bench):
     mended = bench.folder / "mended"
     plugin = bench.plugin(WRONG_IF_WIDE.format(mended=str(mended)))

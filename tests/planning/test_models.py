@@ -138,6 +138,7 @@ def test_perf_times_the_named_model():
     assert {case.sample.shape for case in preview(job).cases} == {(16, 2880), (4096, 2880)}
 
 
+@pytest.mark.slow
 def test_a_red_names_its_model_everywhere_and_needs_the_file_no_more(bench):
     config = bench.write("Tiny-1B/config.json", json.dumps(TINY))
     plugin = bench.plugin(

@@ -17,6 +17,7 @@ def planned(**selection):
     return preview(Job(platform="cuda", providers=["torch"], **selection)).cases
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", ["full", "perf"])
 def test_every_planned_id_names_its_own_case(suite):
     cases = planned(suite=suite, devices=4, dtypes=["bfloat16"])
@@ -103,6 +104,7 @@ def test_a_bad_shape_is_refused_with_its_cause(selection, message):
         planned(**selection)
 
 
+@pytest.mark.slow
 def test_a_shape_that_no_suite_has_is_run_rerun_and_shrunk(bench):
     plugin = bench.plugin(
         """

@@ -108,6 +108,7 @@ def neuron_cases(arch, **target):
     return preview(job).cases
 
 
+@pytest.mark.slow
 def test_neurons_full_fits_a_night():
     thinned = neuron_cases("trn2", offered_world_sizes=[1, 4, 16])
     graphs = {

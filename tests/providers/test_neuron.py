@@ -50,6 +50,7 @@ def test_more_ranks_than_cores_is_refused(on_trn2):
     assert "8 devices are needed" in outcome.text
 
 
+@pytest.mark.slow
 def test_plug_ins_skip_where_ranks_are_threads(bench, vendor_python):
     plugin = bench.plugin('provider("all_reduce", name="mine")(lambda x, group: x)')
     xla = ("--python", vendor_python("xla-cpu"), "--platform", "xla-cpu")

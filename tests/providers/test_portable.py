@@ -29,6 +29,7 @@ def test_the_kernels_compile_to_native_fp8_and_to_wide_loads_at_odd_widths(
     assert vector_load in assembly["odd norm"]
 
 
+@pytest.mark.slow
 def test_the_kernels_are_right_under_the_interpreter(bench, vendor_python):
     """The bench also lays each argument against unmapped pages, so a stray load is red."""
     quantised = (

@@ -47,7 +47,11 @@ def with_status(outcome, status):
 
 
 @pytest.mark.parametrize(
-    "modes", [("--mode", "eager", "--mode", "opcheck"), pytest.param((), marks=pytest.mark.rig)]
+    "modes",
+    [
+        pytest.param(("--mode", "eager", "--mode", "opcheck"), marks=pytest.mark.slow),
+        pytest.param((), marks=pytest.mark.rig),
+    ],
 )
 def test_the_first_smoke_run_on_an_mi300_has_no_red(mi300, modes):
     outcome = mi300(*modes)
@@ -112,6 +116,7 @@ def test_a_declined_all_reduce_is_red_even_if_a_fallback_gets_it_right(on_gfx942
     assert {r["kind"] for r in outcome.results()} == {"fallback"}
 
 
+@pytest.mark.slow
 def test_the_rocm_gemm_patterns_are_rewritten(on_gfx942):
     outcome = on_gfx942("--provider", "vllm.async_tp.rocm_gemm", "-k", "x256", "--mode", "compile")
     assert outcome.code == 0, outcome.text

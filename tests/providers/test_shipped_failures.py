@@ -5,6 +5,8 @@ from collections import defaultdict
 from fnmatch import fnmatch
 from functools import cache
 
+import pytest
+
 from bench import registry
 from bench.host.known.file import load_shipped
 from bench.model.job import Job
@@ -37,6 +39,7 @@ def candidates(entry):
             yield from ids(provider, *selection)
 
 
+@pytest.mark.slow
 def test_each_entry_selects_a_case():
     assert not [(e.case, e.when) for e in ENTRIES if not any(map(e.selects, candidates(e)))]
 
@@ -46,6 +49,7 @@ def test_each_entry_lapses_with_a_later_release():
     assert all(any("<" in span for span in entry.versions.values()) for entry in ENTRIES)
 
 
+@pytest.mark.slow
 def test_most_bfloat16_cases_of_each_provider_can_still_show_a_wrong_value():
     blind = defaultdict(list)
     for entry in ENTRIES:

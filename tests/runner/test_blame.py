@@ -53,6 +53,7 @@ def kinds(outcome):
     return {r["provider"].removeprefix("mine."): r["kind"] for r in outcome.results()}
 
 
+@pytest.mark.slow
 def test_a_compiler_may_work_on_a_later_call(bench):
     plugin = bench.plugin(BUILDS.format(seconds=3) + "register('later', in_a_childs_thread, 1)")
     selection = ("--provider", "mine", "-k", "/float16/eager/tp1/", "--timeout", 2)

@@ -96,6 +96,7 @@ def test_a_result_of_the_wrong_form(bench):
     assert {r["provider"]: r["kind"] for r in outcome.red()} == {f"{k}.mine": k for k in returned}
 
 
+@pytest.mark.slow
 def test_a_provider_may_compile_itself(bench):
     plugin = bench.plugin(
         """
@@ -158,6 +159,7 @@ def test_opcheck_accepts_an_op_that_writes_fp8_into_an_argument_and_returns_nan(
     assert outcome.code == 0, outcome.text
 
 
+@pytest.mark.slow
 def test_only_a_right_answer_is_timed_and_never_on_a_shared_device(bench):
     plugin = bench.plugin('provider("all_reduce", name="mine")(lambda x, group: x)')
     selection = (

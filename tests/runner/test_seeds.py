@@ -28,6 +28,7 @@ register("refuses", refuse)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_fault_of_the_last_rank_is_laid_on_its_seed_and_on_no_other(bench, ranks):
     kinds = {"crashes": "crash", "hangs": "hang", "raises": "exception", "errs": "wrong-value"}
@@ -39,6 +40,7 @@ def test_a_fault_of_the_last_rank_is_laid_on_its_seed_and_on_no_other(bench, ran
         assert found == [(seed, kind if seed == FAULTY else "") for seed in range(SEEDS)]
 
 
+@pytest.mark.slow
 def test_a_seed_that_was_prepared_ahead_is_judged_as_it_is_alone(bench):
     cases = ["matmul_reduce_scatter/torch/float32/eager/tp2/4x64x24-normal-dim0"]
     cases += ["silu_and_mul/torch/float32/eager/tp1/4x256-scales-again"]

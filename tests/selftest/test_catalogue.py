@@ -42,6 +42,7 @@ print(set(OPS) - {op for op, name in registry.PROVIDERS if name.startswith("corr
     assert subprocess.check_output([sys.executable, "-c", listing], text=True) == "set()\n" * 3
 
 
+@pytest.mark.slow
 def test_the_variants_nearest_their_bounds_are_not_flagged(bench):
     names = ("rounds_h", "backwards_in_dtype", "ties_away_from_zero")
     variants = (word for name in names for word in ("--provider", f"correct.{name}"))
@@ -55,6 +56,7 @@ def test_every_variant_passes_a_draw(bench):
     assert (outcome.code, flagged) == (0, 0) and variants > 100, outcome.text
 
 
+@pytest.mark.slow
 def test_a_miss_is_reported(bench):
     outcome = bench(
         "selftest",

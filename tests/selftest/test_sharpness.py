@@ -26,6 +26,7 @@ for name, error in (("near", 1.028), ("far", 1.032)):
 """
 
 
+@pytest.mark.slow
 def test_a_plug_ins_op_is_measured_and_sees_just_that_error(bench, tmp_path):
     (plugin := tmp_path / "scale.py").write_text(PLUGIN)
     selection = ("--plugin", plugin, "--op", "scale", "--dtype", "float32")

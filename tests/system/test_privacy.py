@@ -89,6 +89,7 @@ def test_a_secret_that_was_cut_is_still_blanked(secret, data):
     assert Redactor([secret])(f"<{piece}>") == "<[redacted]>"
 
 
+@pytest.mark.slow
 def test_settings_are_recorded_compared_and_reproduced_and_secrets_never_written(bench):
     plugin = bench.plugin(
         """

@@ -47,6 +47,7 @@ def bundle_of(bench, when, act, *selection):
     return made.text, bench.folder / "bug"
 
 
+@pytest.mark.slow
 def test_a_wrong_tail_is_shrunk_explained_and_replayed(bench):
     selection = ("--case", "all_reduce/mine/float16/eager/tp3/37x203-scales")
     text, bundle = bundle_of(bench, "x.numel() % 8", "total.view(-1)[-1] += 1", *selection)
@@ -60,6 +61,7 @@ def test_a_wrong_tail_is_shrunk_explained_and_replayed(bench):
     assert script(bundle).returncode == 2
 
 
+@pytest.mark.slow
 def test_a_bundle_names_the_plug_ins_libraries_and_stops_at_a_breakpoint(bench, on_a_terminal):
     plugin = bench.plugin(f"import yaml\n{FAULTY.format(when=True, act='total += 1')}")
     run = bench.run("--plugin", plugin, "--case", "all_reduce/mine/float32/eager/tp1/3-normal")
@@ -86,6 +88,7 @@ def test_a_bundle_draws_a_large_spliced_input_again(bench):
     assert "only the last row" in script(bundle).stdout
 
 
+@pytest.mark.slow
 def test_a_crash_shrinks(bench):
     text, bundle = bundle_of(bench, "group.rank() == 1", "os.abort()", "--case", CASE)
     assert "to 1 elements" in text
@@ -101,6 +104,7 @@ def test_a_hang_shrinks(bench):
     assert "hung" in script(bundle).stdout
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_case_keeps_just_that_one(bench):
     when = "x.ndim == 1 and (2, 7168) in calls"
     text, bundle = bundle_of(bench, when, "total += 1", "-k", "mine/float16/eager/tp1")
@@ -108,6 +112,7 @@ def test_a_failure_that_needs_an_earlier_case_keeps_just_that_one(bench):
     assert script(bundle).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_failure_that_is_gone_gives_no_bundle(bench):
     plugin = bench.plugin(FAULTY.format(when="os.environ.get('BUG')", act="total += 1"))
     run = bench.run("--plugin", plugin, "--case", CASE, env={"BUG": "1"})
@@ -118,6 +123,7 @@ def test_a_failure_that_is_gone_gives_no_bundle(bench):
     assert script(next((bench.folder / "bug").iterdir())).returncode == 1
 
 
+@pytest.mark.slow
 def test_a_run_without_a_container_is_reproduced_with_its_own_interpreter(bench):
     python = bench.write("python", f'#!/bin/sh\nBUG=1 exec "{sys.executable}" "$@"\n')
     python.chmod(0o755)

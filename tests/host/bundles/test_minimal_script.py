@@ -54,6 +54,7 @@ def short_script(bundle):
     return text
 
 
+@pytest.mark.slow
 def test_a_helpers_fault_on_two_targets_gives_one_bundle_with_only_its_files(bench):
     bench.write("helper.py", HELPER)
     bench.write("other_helper.py", "")

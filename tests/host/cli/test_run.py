@@ -16,11 +16,10 @@ FIELDS = "id target op provider dtype mode world_size seed seconds message kind 
 
 
 def test_a_green_run_reports_what_was_planned(bench, check_junit):
-    outcome = bench.run("--mode", "eager")
+    words = ("--mode", "eager", "--op", "all_reduce", "--op", "rms_norm", "--op", "attention")
+    outcome = bench.run(*words)
     assert outcome.code == 0, outcome.text
-    planned = [
-        line for line in bench("plan", "--mode", "eager").text.splitlines() if line[0] != "#"
-    ]
+    planned = [line for line in bench("plan", *words).text.splitlines() if line[0] != "#"]
     assert sorted(result["id"] for result in outcome.results()) == sorted(planned)
     assert set(FIELDS.split()) <= outcome.results()[0].keys()
     assert len(check_junit(outcome.out)) == len(planned)
@@ -211,6 +210,7 @@ def test_a_terminal_gets_live_progress_and_a_table(bench):
     assert "6 passed" in screen
 
 
+@pytest.mark.slow
 def test_planning_needs_no_torch(bench, root):
     bench.write("torch.py", "raise SystemExit('the host imported torch')")
     suites, ops = "full,models,explore", ["--op", "all_reduce", "--op", "paged_attention"]

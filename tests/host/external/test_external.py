@@ -25,6 +25,7 @@ ODD_COMMANDS = {
 }
 
 
+@pytest.mark.slow
 def test_each_way_for_a_suite_to_go_wrong_is_red(lab, bench, check_junit):
     external = {name: {"command": words, "timeout": 1} for name, (words, _) in ODD_COMMANDS.items()}
     for name, (body, _) in SUITES.items():
@@ -108,6 +109,7 @@ def test_a_command_that_is_not_there_is_infrastructure(lab, bench):
     assert (outcome.code, "cannot start no-such-pytest" in outcome.text) == (3, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
@@ -135,6 +137,7 @@ def test_each_case_is_a_pytest_item(bench, words, expected):
     assert [text for text in expected if text not in ran.stdout] == [], ran.stdout
 
 
+@pytest.mark.slow
 def test_a_provider_that_refuses_everything_fails_in_pytest(bench):
     bench.plugin('@provider("all_reduce", name="mine")\ndef mine(*_): raise Unsupported("no")')
     bench.write(

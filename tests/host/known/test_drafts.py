@@ -24,6 +24,7 @@ def mine(x, group):
 """
 
 
+@pytest.mark.slow
 def test_drafted_entries_excuse_the_reds_and_nothing_grosser(bench):
     selection = ("--provider", "mine", "--suite", "full", "--dtype", "float32", "-k", "-normal")
     words = ("--plugin", "plugin.py", *selection, "--world-size", 1)

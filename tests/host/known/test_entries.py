@@ -11,6 +11,7 @@ from bench.model.errors import UsageError
 from bench.model.results import INFRASTRUCTURE_KINDS, Result, Violation
 
 
+@pytest.mark.slow
 def test_only_the_described_failure_is_excused_and_stale_entries_are_reported(bench, check_junit):
     plugin = bench.plugin(
         """

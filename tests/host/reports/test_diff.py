@@ -17,6 +17,7 @@ def headings(text):
     return re.findall(r"^([a-z ]+): (\d+)$", text, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_three_planted_changes_give_exactly_those_three(bench):
     """The cases really run. Their times are written in, since a test must not depend on a clock."""
     noise = random.Random(0)

@@ -23,6 +23,7 @@ def test_the_nox_session_runs_the_chosen_target(lab, bench, root):
     ]
 
 
+@pytest.mark.slow
 def test_a_night_is_compared_with_the_last_and_its_reds_can_be_rerun(lab, bench):
     lab.matrix(a={}, b={})
     assert bench("nightly", *lab.SELECTION).code == 0
@@ -92,6 +93,7 @@ def test_targets_that_want_one_device_take_turns_even_across_invocations(bench):
     assert "waiting for devices" in text
 
 
+@pytest.mark.slow
 def test_shards_merge_into_the_whole_and_a_missing_one_is_red(lab, bench, check_junit):
     shards = [bench.run(*lab.SELECTION, "--provider", "mine", "--shard", f"{n}/2") for n in (1, 2)]
     assert [shard.code for shard in shards] == [0, 0]
@@ -108,6 +110,7 @@ def test_shards_merge_into_the_whole_and_a_missing_one_is_red(lab, bench, check_
     assert set(whole) <= set(bench("plan", "--failed-from", "half").text.splitlines())
 
 
+@pytest.mark.slow
 def test_a_retry_marks_a_flake_and_leaves_it_red(bench):
     plugin = bench.plugin(
         """
@@ -158,6 +161,7 @@ def small_disk(bench, missing):
     subprocess.run(["umount", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_was_written_and_resume_finishes(lab, bench, small_disk):
     lab.out = small_disk / "night"
     outcome = lab.run("--repeat", 150, command="run")

@@ -3,6 +3,8 @@
 import json
 import sys
 
+import pytest
+
 PLUGIN = """
 def set_up():
     if os.path.exists("never"):
@@ -14,6 +16,7 @@ provider("all_reduce", name="mine", setup=set_up)(lambda x, group: x)
 """
 
 
+@pytest.mark.slow
 def test_resume_reruns_infrastructure_errors_but_only_with_the_same_code_and_stack(bench):
     plugin, broken = bench.plugin(PLUGIN), bench.write("broken", "")
     source = bench.write("library/kernels.py", "VERSION = 1")

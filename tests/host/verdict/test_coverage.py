@@ -16,6 +16,7 @@ def mine(x, group):
 """
 
 
+@pytest.mark.slow
 def test_a_night_that_lost_coverage_is_not_green_until_the_loss_is_accepted(bench):
     bench.plugin(PLUGIN)
     words = ("nightly", "local", "--plugin", "plugin.py", "-k", "mine/float32/eager/tp1")

@@ -101,6 +101,7 @@ def test_a_runner_that_fails_after_its_last_case_is_not_green_even_if_resumed(be
     assert (again.code, "nothing to resume" in again.text) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_cut_event_costs_its_own_case_and_resume_runs_that(bench):
     python = wrapper(bench, r"sed -E '/result.*2x7168/s/(.{60}).*/\1/'")
     outcome = bench.run("--python", python, *THREE_CASES)
