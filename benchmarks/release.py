@@ -95,4 +95,5 @@ def main():
             parts[name](checkouts, options)
 
 
-main()
+if __name__ == "__main__":
+    main()
