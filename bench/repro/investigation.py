@@ -103,7 +103,7 @@ def _shrink_and_export(
     case = runs[-1][0]
     exported = ask(export.files, notes, case, original.departures)
     plugins = ask(export.plugins_needed, [each for each, _ in runs], job.plugins)
-    reason = obstacle(runs, original.kind, rate, job.nodes)
+    reason = obstacle(runs, rate, job.nodes)
     paths = [job.plugins[number] for number in plugins]
     report = record_and_write(session, runs, original, reason, paths, folder)
     for name, content in {**exported, **report.files}.items():

@@ -65,6 +65,10 @@ _STACK_VARIABLE = re.compile(
     r"|FLASHINFER|SGLANG|XLA|PJRT|GLOO|OMP|NVIDIA|CUDNN|CUBLASLT|ROCBLAS|HIPBLASLT|MIOPEN"
     r"|DNNL|ONEDNN|MKL|ATEN)_\w+"
 )
+_OF_AN_IMAGE = re.compile(
+    r"NVIDIA_(REQUIRE_\w+|PRODUCT_NAME|DRIVER_CAPABILITIES|\w*VERSION)|PYTORCH_BUILD_NUMBER"
+    r"|(CUDA|CUDA_DRIVER|CUDNN|CUDNN_FRONTEND|CUBLAS|NCCL|RCCL|ROCM|PYTORCH|PYTORCH_BUILD)_VERSION"
+)
 _IDENTIFYING = re.compile(r"HOST|USER|_ID$|_IP$|ADDR|UUID")
 _PATH_OR_SERIAL = re.compile(r"/|GPU-|MIG-")
 
@@ -104,6 +108,11 @@ def stack_variables(environment: Mapping[str, str]) -> dict[str, str]:
         if _STACK_VARIABLE.fullmatch(name) and not _IDENTIFYING.search(name)
         if not _PATH_OR_SERIAL.search(value) and not is_secret(name, value)
     }
+
+
+def only_describes_an_image(name: str) -> bool:
+    """Vendors' images set such variables for people and engines. No kernel depends on them."""
+    return bool(_OF_AN_IMAGE.fullmatch(name))
 
 
 def secrets_in(environment: Mapping[str, str], declared: Collection[str] = ()) -> Iterator[str]:

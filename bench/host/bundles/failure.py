@@ -33,7 +33,7 @@ from bench.model.events import (
 from bench.model.investigation import ReproRequest
 from bench.model.job import Job
 from bench.model.results import Result
-from bench.system.privacy import Redactor, is_secret, secrets_in
+from bench.system.privacy import Redactor, is_secret, only_describes_an_image, secrets_in
 from bench.system.scratch import scratch_folder
 
 MOST_EARLIER_CASES = 2000
@@ -70,7 +70,8 @@ class Failure:
     def env(self) -> dict[str, str]:
         """The run's ordinary variables, and those given by hand. A bundle carries these."""
         record = self.run.record
-        stored = record.env if self.image else stack_settings(record) | record.env
+        found = {} if self.image else stack_settings(record)
+        stored = {k: v for k, v in found.items() if not only_describes_an_image(k)} | record.env
         kept = {k: v for k, v in stored.items() if not k.endswith("_VISIBLE_DEVICES")}
         return {k: v for k, v in {**kept, **self.extra_env}.items() if k not in self.secret_env}
 

@@ -20,12 +20,13 @@ from bench.host.devices.leases import usual_passthrough
 from bench.host.reports.text import printable
 from bench.host.store.record import ImageRecord
 from bench.model.events import Confirmed, Shrunk
-from bench.model.investigation import MINIMAL, plugin_folders, tries_needed
+from bench.model.investigation import MINIMAL, MOST_MINIMAL_LINES, plugin_folders, tries_needed
 from bench.system.plugin_files import plugin_files
 from bench.system.privacy import Redactor
 
 _STACK = re.compile(
-    r"torch|pytorch|triton|vllm|amd-aiter|flashinfer|sgl|nvidia-(nccl|cublas)|neuronx|libneuron|rocm"
+    r"torch(-xla|-neuronx)?$|(pytorch-)?triton|vllm|amd-aiter|flashinfer|sgl|nvidia-(nccl|cublas)"
+    r"|neuronx|libneuron|rocm"
 )
 
 
@@ -94,7 +95,15 @@ def _users_files(failure: Failure, shrunk: Shrunk) -> tuple[list[str], dict[str,
 def _with_variables(script: bytes, env: Mapping[str, str]) -> bytes:
     """They were set when the script was tried. It imports `os` in its second line."""
     lines = script.splitlines(keepends=True)
-    lines[2:2] = [f"os.environ.update({dict(env)!r} | dict(os.environ))\n".encode()] if env else []
+    # Those that the provider sets stand in the script already.
+    items = [text for k, v in env.items() if (text := f"{k!r}: {v!r}").encode() not in script]
+    if not items:
+        return script
+    rows = [f"os.environ.update({{{items[0]}"]
+    for item in items[1:]:
+        full = len(rows[-1] + item) > 80 and len(lines) + len(rows) < MOST_MINIMAL_LINES
+        rows[-1:] = [f"{rows[-1]},", f"    {item}"] if full else [f"{rows[-1]}, {item}"]
+    lines.insert(2, ("\n".join(rows) + "} | dict(os.environ))\n").encode())
     return b"".join(lines)
 
 

@@ -67,7 +67,7 @@ def value_checks(
     """`subject` is decoded. No right answer fails any of these."""
     inner = expected.inside if isinstance(expected, Unchanged) else expected
     if type(expected) is OneOf:
-        allowed = expected.choices | ~expected.bound.isfinite().unsqueeze(-1)
+        allowed = _marked(expected.choices | ~expected.bound.isfinite().unsqueeze(-1))
         yield check_of(journal, kind, helpers.wrong_choices, subject, allowed=allowed)
     elif inner.measures_error:
         value, bound = expected.value, _sound_bound(expected)
@@ -81,6 +81,13 @@ def value_checks(
         raise NoScript(
             f"{subject.name} has many right answers, which only the op's own check knows"
         )
+
+
+def _marked(mask: torch.Tensor) -> torch.Tensor:
+    """The indices of each row's marks, which a reader can follow. A short row repeats its first."""
+    most = int(mask.sum(-1).max()) if mask.numel() else 0
+    order = mask.byte().argsort(dim=-1, descending=True, stable=True)[..., :most]
+    return order.where(mask.gather(-1, order), order[..., :1]).int()
 
 
 def _sound_bound(expected: Expected) -> torch.Tensor:

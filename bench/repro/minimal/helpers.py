@@ -46,10 +46,9 @@ def wrong_signs(name: str, actual: Tensor, negative: Any, zero: Any) -> list[str
 
 
 def wrong_choices(name: str, actual: Tensor, allowed: Any) -> list[str]:
-    """Along its last axis, `allowed` marks the right answers. None may come twice in a row."""
-    got, allowed = actual.cpu().long(), torch.as_tensor(allowed)
-    index = got.clamp(0, allowed.shape[-1] - 1)
-    wrong = ~allowed.gather(-1, index[..., None])[..., 0] | (index != got)
+    """Along its last axis, `allowed` lists the right answers. None may come twice in a row."""
+    got = actual.cpu().long()
+    wrong = (got[..., None] != torch.as_tensor(allowed)).all(-1)
     wrong |= (got[..., None] == got[..., None, :]).tril(-1).any(-1)
     return [f"{name}{i} is {got[(*i,)]}, a wrong choice" for i in wrong.nonzero()[:8].tolist()]
 

@@ -56,23 +56,47 @@ def record_and_write(
     plugin_paths: Sequence[str],
     scratch: Path,
 ) -> Report:
-    """Run the case once more, for a reader. A `reason` rules a script out."""
-    folder, case = Path(tempfile.mkdtemp(dir=scratch)), runs[-1][0]
-    if session.inspector.call(elements, case) > MOST_ELEMENTS:
+    """Run the case once more, for a reader. A `reason` rules a script out.
+
+    If no script can show the leading violation, one that shows another of the case will do.
+    """
+    if session.inspector.call(elements, runs[-1][0]) > MOST_ELEMENTS:
         return Report(Minimal("its inputs are too large to be stored"), {}, Exhibit(""))
+    attempt = partial(_attempt, session, runs, failure, plugin_paths, scratch)
+    first = attempt(failure.kind, _BEYOND_A_SCRIPT.get(failure.kind, reason))
+    if reason or not first.minimal.obstacle:
+        return first
+    passed_over = {failure.kind, *_BEYOND_A_SCRIPT, *WITHOUT_A_RESULT}
+    others = (attempt(kind, "") for kind in failure.kinds if kind not in passed_over)
+    return next((each for each in others if not each.minimal.obstacle), first)
+
+
+def _attempt(
+    session: Attempts,
+    runs: Sequence[SeededCase],
+    failure: Result,
+    plugin_paths: Sequence[str],
+    scratch: Path,
+    kind: Kind,
+    reason: str,
+) -> Report:
+    """For a script that shows the violation of this `kind`."""
+    folder, case = Path(tempfile.mkdtemp(dir=scratch)), runs[-1][0]
     hang_seconds = 1.0 if failure.kind == Kind.HANG else 0  # Only its inputs are of use.
-    result = session.run(runs, True, hang_seconds, partial(RecordingTrial, folder, failure.kind))
+    result = session.run(runs, True, hang_seconds, partial(RecordingTrial, folder, kind))
     session.pool.stop()
     paths = (folder / f"{rank}.journal" for rank in range(case.world_size))
     journals = [list(journal.read(path)) for path in paths if path.exists()]
     exhibit, files = _exhibit(journals)
-    if signature(result.kind, result.message) != signature(failure.kind, failure.message):
+    same = signature(result.kind, result.message) == signature(failure.kind, failure.message)
+    if not (same if kind == failure.kind else kind in result.kinds):
         ending = result.message.partition("\n")[0][:200] or result.status
         reason = reason or f"the case ended otherwise while its calls were recorded ({ending})"
     if reason:
         return Report(Minimal(reason), files, exhibit)
     try:
-        minimal, script = _Maker(session, case, result, journals, plugin_paths).make(scratch)
+        maker = _Maker(session, case, replace(result, kind=kind), journals, plugin_paths)
+        minimal, script = maker.make(scratch)
     except NoScript as error:
         return Report(Minimal(str(error)), files, exhibit)
     except Exception as error:  # The rest of the bundle is worth having.
@@ -97,11 +121,10 @@ def _exhibit(journals: Sequence[Sequence[Entry]]) -> tuple[Exhibit, dict[str, by
     return Exhibit(inputs, comparison), files
 
 
-def obstacle(runs: Sequence[SeededCase], kind: Kind, rate: tuple[int, int], nodes: int) -> str:
+def obstacle(runs: Sequence[SeededCase], rate: tuple[int, int], nodes: int) -> str:
     """What is known to rule a script out before anything is recorded."""
     case = runs[-1][0]
     reasons = {
-        _BEYOND_A_SCRIPT.get(kind, ""): kind in _BEYOND_A_SCRIPT,
         "the failure needs earlier cases on the same ranks": len(runs) > 1,
         f"the failure needs the mode {case.mode}": case.mode not in MODES,
         f"the failure needs more than {MOST_CALLS} calls": len(steps(case)) > MOST_CALLS,

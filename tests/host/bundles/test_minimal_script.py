@@ -196,6 +196,25 @@ def test_a_plugins_own_fault_is_shown_until_it_is_mended(bench, fault):
     assert (mended := run_minimal(bundle)).returncode == 0, mended
 
 
+def test_another_violation_is_shown_and_only_real_settings_are_set(bench):
+    # A NaN that is negated is a write to the bench, and still a NaN to a script.
+    stray = "total += 1; x.as_strided((1,), (1,), x.storage_offset() + x.numel()).neg_()"
+    plugin = bench.plugin(SUM.format("True", stray))
+    settings = {f"VLLM_SWITCH_NUMBER_{number}": "1" for number in range(8)}
+    of_an_image = {"NVIDIA_REQUIRE_CUDA": "cuda>=13.0", "NCCL_VERSION": "2.28.3-1"}
+    case = ("--case", "all_reduce/mine/float32/eager/tp1/8-normal")
+    run = bench.run("--plugin", plugin, *case, env=settings | of_an_image)
+    assert run.red()[0]["kinds"] == ["out-of-bounds", "wrong-value"]
+    bundle, _ = make_bundle(bench, run, "--budget", 0)
+    text = short_script(bundle)
+    assert text.startswith('"""all_reduce: wrong-value.')
+    assert {name for name in settings | of_an_image if name in text} == set(settings)
+    assert max(map(len, text.splitlines())) <= 120
+    assert "output[0] is" in (failed := run_minimal(bundle)).stdout and failed.returncode == 1
+    mend(bundle / "plugins/plugin.py")
+    assert run_minimal(bundle).returncode == 0
+
+
 @pytest.mark.rig
 def test_a_script_that_does_not_fail_alike_is_left_out(bench):
     in_the_bench = "'bench.runner' in __import__('sys').modules"
