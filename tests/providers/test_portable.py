@@ -46,8 +46,7 @@ def test_the_kernels_are_right_under_the_interpreter(bench, vendor_python):
         "bfloat16/eager/tp1/9x603-scales-n_groups3-eps1e-06",
         "bfloat16/eager/tp1/3x1200-scales-n_groups2-eps1e-06-gate.padded",
         "float32/eager/tp1/9x135-scales-n_groups1-eps1e-06-x.stepped",
-        "float32/eager/tp1/2x16389-scales-n_groups1-eps1e-06",
-        "float32/eager/tp2/9x606-scales-n_groups3-eps1e-06",
+        "float32/eager/tp1/3x709-scales-n_groups1-eps1e-06",
     )
     cases = [f"--case=group_quant/interpreted/{name}" for name in quantised]
     cases += [f"--case=gated_rms_norm/interpreted/{name}" for name in normalised]

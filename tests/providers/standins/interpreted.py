@@ -18,10 +18,11 @@ def round_as_torch_does(values, source, target, _):
 def setup():
     from triton.runtime import interpreter
 
-    from bench.providers.portable import ops  # noqa: F401
+    from bench.providers.portable import ops
 
     interpreter._convert_float = round_as_torch_does
-    tiles.SMALL_INPUT = 1000  # The interpreter is too slow for inputs that are really large.
+    # The interpreter is too slow for inputs that are really large, or groups that are really wide.
+    tiles.SMALL_INPUT, ops.MOST_HELD, ops.HELD_IN_A_LOOP = 1000, 700, 256
 
 
 interpreted = {"modes": ["eager"], "env": {"TRITON_INTERPRET": "1"}, "setup": setup}
