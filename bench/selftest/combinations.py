@@ -79,7 +79,7 @@ fault(4, QUANT, "grid_behind_a_refusal", _refusing_ragged(_one_block_a_row), "65
 fault(4, QUANT, "grid_behind_a_domain", _one_block_a_row, "65537x", domain=WHOLE_GROUPS)
 correct(QUANT, "refuses_ragged", _refusing_ragged(CORRECT[QUANT]))
 
-# Three traits, which only draws reach.
+# Three traits together, which draws are there to reach.
 fault(
     4,
     SILU,
