@@ -18,7 +18,7 @@ from bench.ops.tensors import Sizes, size_of
 READS_PER_ELEMENT = 8
 """An oracle reads this many weights in the time that it judges one element."""
 LEAST_GAIN = 0.9
-"""A slice is halved only if that leaves at most this share of what the oracle holds."""
+"""A call is cut finer only if that leaves at most this share of what the oracle holds."""
 
 
 @dataclass(frozen=True)
@@ -87,15 +87,18 @@ class Slice:
         return [c for s, part in self.ranges.items() for c in s.cuts(axes, self._sizes, part)]
 
     def halves(self) -> list[Slice]:
-        """Along the dimension where that saves most; none if it saves next to nothing."""
-        options = [self._in_steps_of(slicing, self._half(slicing)) for slicing in self.ranges]
-        best = min(options, key=lambda halves: halves[0].cost, default=[self])
-        return best if len(best) > 1 and best[0].cost <= LEAST_GAIN * self.cost else []
+        """Along the dimension where that saves most; none if this is as thin as a slice can be."""
+        options = (self._in_steps_of(slicing, self._half(slicing)) for slicing in self.ranges)
+        return min(
+            (each for each in options if len(each) > 1), key=lambda each: each[0].cost, default=[]
+        )
 
     def first_within(self, cost: int) -> Slice:
         """The leading part that costs at most this, or as little as it can."""
         first = self
         while first.cost > cost and (halves := first.halves()):
+            if halves[0].cost > LEAST_GAIN * first.cost:
+                break
             first = halves[0]
         return first
 

@@ -17,6 +17,7 @@ from bench.model.errors import UsageError
 from bench.model.results import Kind
 from bench.ops import OPS, ROWS, Dim, Index, Input, Op, Output, Slicing, State, Weight
 from bench.planning.validity import check_size
+from bench.providers.pytorch.latent_attention import mla_decode
 from bench.runner.rank.judging.judge import Judge
 from bench.runner.rank.judging.records import Record
 
@@ -250,3 +251,22 @@ def test_a_slice_of_each_op_is_that_part_of_the_whole(name):
                     value = value.narrow(axis, start, stop - start)
                 value = value[check.key] if hasattr(check, "key") else value
                 torch.testing.assert_close(check.value, value, rtol=1e-9, atol=1e-9, equal_nan=True)
+
+
+def test_the_cpu_confirms_few_rows_even_where_half_of_them_cost_as_much_as_all(monkeypatch):
+    op, rows_on_the_cpu = OPS["mla_decode"], []
+    oracle = type(op).expect
+
+    def counting(self, problem):
+        if _get_current_function_mode() is None:
+            rows_on_the_cpu.append(problem.shape[0])
+        return oracle(self, problem)
+
+    def kernel(*tensors):
+        return mla_decode(*tensors[:4], op.scalars(sample, None)[0], indices=tensors[4])
+
+    monkeypatch.setattr(type(op), "expect", counting)
+    sample = Sample((128, 8000, 1), {"block": 64, "topk": 256}, spliced=True)
+    sample = replace(sample, params=op.parameters(sample))
+    assert not judged(op.name, sample, kernel, CPU).violations
+    assert rows_on_the_cpu == [1]
