@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench import registry
 from bench.inputs.oracle import Payload, expect
@@ -130,3 +131,26 @@ def test_other_orders_and_roundings_stay_within_the_bound(op, variant, values, d
     output = bind(provider, case, list(own.values()), None)(*own.values())
     for check, result in zip(checks, (output, own["states"]), strict=True):
         assert check.compare(result.double()).wrong is None
+
+
+class Waits(TorchDispatchMode):
+    """Counts the ops that would make the host wait for a GPU."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = func.overloadpacket.__name__
+        indices = args[1] if name in ("index", "index_put_") else ()
+        by_mask = any(each is not None and each.dtype == torch.bool for each in indices)
+        self.count += by_mask or name in ("nonzero", "_local_scalar_dense")
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("op", SCANS)
+def test_a_longer_scan_makes_its_oracle_wait_for_a_device_no_more_often(op):
+    def waits(tokens):
+        with Waits() as counted:
+            drawn(op, OPS[op].sample((tokens, 2, 8), 8, batch=3))
+        return counted.count
+
+    assert 0 < waits(300) == waits(1200)

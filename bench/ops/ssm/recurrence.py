@@ -1,7 +1,11 @@
-"""The scans' recurrence in fp64, a chunk of tokens at a time."""
+"""The scans' recurrence in fp64, a chunk of tokens at a time.
+
+Nothing in the loops over chunks waits for the device: on a shared GPU, each wait costs a turn.
+"""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 from bench.lazy import torch
@@ -17,15 +21,17 @@ class _Chunk:
     sequences: torch.Tensor
     rows: torch.Tensor
     """Past a sequence's end, its first token stands in, and its decays are zero."""
-    is_real: torch.Tensor
+    output_rows: torch.Tensor
+    """Past a sequence's end, a spare row behind the others."""
     between: torch.Tensor
     """The decay from each token to each later one."""
     since_start: torch.Tensor
     until_end: torch.Tensor
 
     @classmethod
-    def of(cls, batch: Batch, log_decays: torch.Tensor, positions: range) -> _Chunk:
-        sequences = (batch.lengths > positions.start).nonzero().flatten()
+    def of(
+        cls, batch: Batch, log_decays: torch.Tensor, sequences: torch.Tensor, positions: range
+    ) -> _Chunk:
         steps = torch.arange(positions.start, positions.stop)
         is_real = steps < batch.lengths[sequences, None]
         rows, mask = batch.starts[sequences, None] + steps * is_real, is_real[:, None, None, :]
@@ -33,9 +39,8 @@ class _Chunk:
         # Summed for each pair of tokens: a difference of two sums would lose a small decay.
         gaps = logs.expand(-1, -1, -1, len(steps)).tril(-1).cumsum(-2)
         between = _exp(gaps).tril_().mul_(mask)
-        return cls(
-            sequences, rows, is_real, between, _exp(logs.cumsum(-2)), between[..., -1, :, None]
-        )
+        output_rows, since_start = rows.masked_fill(~is_real, -1), _exp(logs.cumsum(-2))
+        return cls(sequences, rows, output_rows, between, since_start, between[..., -1, :, None])
 
     def of_tokens(self, tensor: torch.Tensor) -> torch.Tensor:
         """With the axes sequences, heads, tokens and lanes."""
@@ -56,10 +61,12 @@ class Recurrence:
         """`of_lanes` are further log decays, one for each lane of the keys."""
         positions, size = range(batch.longest), CHUNK if of_lanes is None else 1
         self._lane_decays = None if of_lanes is None else _exp(of_lanes.clone())
-        self._chunks = [
-            _Chunk.of(batch, log_decays, positions[first : first + size])
-            for first in positions[::size]
-        ]
+        lengths, shortest_first = sorted(batch.lengths.tolist()), batch.lengths.argsort()
+        self._chunks = []
+        for first in positions[::size]:
+            sequences = shortest_first[bisect_right(lengths, first) :].sort().values
+            chunk = _Chunk.of(batch, log_decays, sequences, positions[first : first + size])
+            self._chunks.append(chunk)
 
     def run(
         self,
@@ -70,7 +77,7 @@ class Recurrence:
         betas: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The outputs and the last states. `betas` make a value `beta * (value - state @ key)`."""
-        outputs, states = torch.empty_like(values), initial
+        outputs, states = values.new_empty(len(values) + 1, *values.shape[1:]), initial
         for number, chunk in enumerate(self._chunks):
             value, key, query = map(chunk.of_tokens, (values, keys, queries))
             before = states[chunk.sequences] if states is not None and number else states
@@ -84,13 +91,13 @@ class Recurrence:
             if before is not None:
                 read.addcmul_(chunk.since_start, query @ before.mT)
                 after.addcmul_(before, chunk.since_start[..., -1:, :])
-            outputs[chunk.rows[chunk.is_real]] = read.transpose(1, 2)[chunk.is_real]
+            outputs[chunk.output_rows] = read.transpose(1, 2)
             if states is not None and number:
                 states[chunk.sequences] = after
             else:
                 states = after
         assert states is not None
-        return outputs, states
+        return outputs[:-1], states
 
 
 def _changes(
