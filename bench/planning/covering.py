@@ -232,8 +232,9 @@ def _is_narrow_activation(op: Op, sample: Sample, name: str) -> bool:
 
 
 def can_lie_far_apart(op: Op, sample: Sample, name: str) -> bool:
+    """Of two rows, the stride itself would pass 32 bits, which no BLAS takes and no model has."""
     shape = op.arguments(sample)[name].shape
-    return _is_narrow_activation(op, sample, name) and len(shape) > 1 and 1 < shape[0] <= 64
+    return _is_narrow_activation(op, sample, name) and len(shape) > 1 and 2 < shape[0] <= 64
 
 
 def _memory(op: Op) -> Iterator[Probe]:

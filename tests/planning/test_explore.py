@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench import Domain, multiples, registry
+from bench.inputs.layouts import STRIDES
 from bench.model.job import Job
 from bench.ops import OPS
 from bench.planning import explore
@@ -60,6 +61,14 @@ def test_draws_reach_every_part_of_the_joint_space():
     assert sum(sample.shape[-1] % 2 == 1 for sample in samples) > 15
     other_seed = draws("gated_rms_norm", 50, sizes=[1, 2, 3, 4], seed=1)
     assert not {case.id for case in cases} & {case.id for case in other_seed}
+
+
+def test_rows_that_lie_far_apart_have_a_stride_that_a_blas_takes():
+    op = OPS["matmul"]
+    samples = [case.sample for case in draws(op.name, 3000)]
+    shapes = [op.arguments(s)["a"].shape for s in samples if s.layouts.get("a") == "far"]
+    strides = [STRIDES["far"](shape)[0] for shape in shapes]
+    assert 1 << 30 < max(strides) < 1 << 31
 
 
 def test_draws_stay_inside_a_providers_domain():
