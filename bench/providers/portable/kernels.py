@@ -58,7 +58,7 @@ def _cover(
         lane = start + tl.arange(0, THREADS * VECTOR)[None, :]
         blocks += ((first + lane, lane < last - first),)
     if PEEL:
-        for start in tl.static_range(0, VECTOR - 1, THREADS):
+        for start in tl.static_range(0, VECTOR, THREADS):
             lane = start + tl.arange(0, THREADS)[None, :]
             head, tail = begin + lane, end - max(THREADS, VECTOR) + lane
             blocks += ((head, head < tl.minimum(first, end)),)

@@ -6,8 +6,6 @@ from typing import NamedTuple
 VECTOR_BYTES = 16
 SMALL_INPUT = 1 << 21
 """With fewer elements, latency counts for more than bandwidth, and work is spread thinly."""
-LEAST_THREADS, MOST_THREADS = 128, 512
-"""Of a program."""
 LEAST_PEELED = 32
 """A narrower group has too few whole vectors to pay for its ends."""
 
@@ -23,21 +21,29 @@ class Tile(NamedTuple):
     """Whether the ends of a group are taken apart from its aligned vectors."""
 
 
-def _tile(elements: int, size: int, alignment: int, itemsize: int, per_thread: int) -> Tile:
-    """Every group starts at a multiple of `alignment`, and `size` of its elements are held."""
-    vector = VECTOR_BYTES // itemsize
+def _tile(
+    elements: int, size: int, alignment: int, itemsize: int, aligned: int, unaligned: int
+) -> Tile:
+    """Every group starts at a multiple of `alignment`, and `size` of its elements are held.
+
+    Of a large input, a thread takes about `aligned` or `unaligned` elements, as the groups start.
+    """
     if elements < SMALL_INPUT:
-        vector = per_thread = 4
+        vector, per_thread, least_threads, most_threads = 4, 4, 256, 1024
+    else:
+        vector, least_threads, most_threads = VECTOR_BYTES // itemsize, 128, 512
+        per_thread = unaligned if alignment % vector else aligned
     peel = alignment % vector != 0 and size >= LEAST_PEELED
     if not peel:
         vector = math.gcd(vector, alignment)
-    threads = min(1 << ((size - 1) // per_thread).bit_length(), MOST_THREADS)
-    return Tile(max(LEAST_THREADS // threads, 1), threads, vector, peel)
+    threads = min(1 << ((size - 1) // per_thread).bit_length(), most_threads)
+    return Tile(max(least_threads // threads, 1), threads, vector, peel)
 
 
 def for_quantiser(elements: int, width: int, size: int, itemsize: int) -> Tile:
-    return _tile(elements, size, math.gcd(width, size), itemsize, per_thread=16)
+    return _tile(elements, size, math.gcd(width, size), itemsize, aligned=16, unaligned=8)
 
 
 def for_norm(elements: int, size: int, held: int, itemsize: int) -> Tile:
-    return _tile(elements, held, size, itemsize, per_thread=min(max(held // 32, 8), 32))
+    aligned = min(max(held // 128, 8), 32)
+    return _tile(elements, held, size, itemsize, aligned, unaligned=32)
