@@ -217,7 +217,8 @@ class Declaration:
 
     def _dim_of_each_axis(self, sample: Sample) -> Sequence[Dim]:
         several, spare = self._of_several_axes, len(sample.shape) - len(self.dims)
-        if self.dims and spare + 1 not in ((several and several.axes) or (1,)):
+        its_axes = several.axes if several and several.axes else (1,)
+        if self.dims and spare + 1 not in its_axes:
             names = " x ".join(f"{dim.name}..." if dim.axes else dim.name for dim in self.dims)
             raise UsageError(f"a shape of {self.name} is {names}, not {sample.shape}")
         if not spare:

@@ -20,8 +20,9 @@ def may_match(keywords: Sequence[str], op: str, provider: str) -> bool:
 
 def _fits(parts: Sequence[str], fields: Sequence[Sequence[str]]) -> bool:
     """`fields` has the choices for each part, except for one that falls on the sample's name."""
-    last = len(parts) - 1
+    opened = [parts[0], *(f"/{part}" for part in parts[1:])]
+    with_their_slashes = [*(f"{part}/" for part in opened[:-1]), opened[-1]]
     return all(
-        any(f"{'/' * (n > 0)}{part}{'/' * (n < last)}" in f"/{choice}/" for choice in choices)
-        for n, (part, choices) in enumerate(zip(parts, fields, strict=False))
+        any(part in f"/{choice}/" for choice in choices)
+        for part, choices in zip(with_their_slashes, fields, strict=False)
     )

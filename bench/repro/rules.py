@@ -46,7 +46,7 @@ def rule_for(fails: Mapping[int, bool]) -> str | None:
                 else f"is a multiple of {modulus}"
             )
     for fine, coarse in combinations(MODULI, 2):  # A check for whole tiles that asks too little.
-        if all(failed == (size % fine == 0 != size % coarse) for size, failed in fails.items()):
+        if failing == [size for size in sorted(fails) if size % fine == 0 and size % coarse]:
             return f"is a multiple of {fine} and not of {coarse}"
     if passing[0] < failing[0]:
         for modulus in MODULI:

@@ -86,7 +86,8 @@ def places_of(op: Op, words: Sequence[str], world_sizes: Sequence[int]) -> list[
                 place = places[key] = Place(tuple(own))
             if op.serves_checkpoint(model, place.calls[0].sample):
                 place.native = True
-                place.sites += [(model, name)] * is_site
+                if is_site:
+                    place.sites.append((model, name))
     return list(places.values())
 
 

@@ -82,9 +82,11 @@ class ModelCases:
         dtypes = [d for d in SERVING_ORDER if d in (job.dtypes or DTYPES) and d in provider.dtypes]
         # Compiling takes seconds for each shape, so it is done only on request.
         modes = [m for m in MODES if m in (job.modes or ("eager", "graph")) and m in provider.modes]
-        for mode in modes or provider.modes[: not job.modes]:
+        if not (modes or job.modes):
+            modes = [*provider.modes[:1]]
+        for mode in modes:
             for dtype in dtypes if mode == "eager" else dtypes[:1]:
-                leads = dtype == dtypes[0] and mode == (modes or [mode])[0]
+                leads = dtype == dtypes[0] and mode == modes[0]
                 yield Pass(dtype, mode, 1 if leads else FURTHER_SHARE)
 
     def _within_time(

@@ -15,14 +15,7 @@ from bench.model.stack import Hardware
 from bench.model.topology import Topology
 from bench.runner.launch.local import LocalLauncher
 from bench.runner.launch.protocol import Launcher, LaunchError, RankSet
-from bench.runner.messages import (
-    Command,
-    Debugging,
-    InputSource,
-    Phase,
-    RankConfig,
-    Start,
-)
+from bench.runner.messages import Command, Debugging, InputSource, Phase, RankConfig, Start
 from bench.runner.nodes.launcher import NodesLauncher
 from bench.runner.nodes.membership import Cluster, NodeLost
 from bench.runner.outcomes import Outcome, Seat
