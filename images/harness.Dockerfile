@@ -4,7 +4,7 @@ ARG BASE
 FROM ${BASE} AS compiled
 COPY bench /opt/accel-bench/bench
 # Or every container would spend half a second on it.
-RUN ["python3", "-m", "compileall", "-q", "/opt/accel-bench/bench"]
+RUN ["python3", "-m", "compileall", "-q", "-j4", "/opt/accel-bench/bench"]
 
 # hadolint ignore=DL3006
 FROM ${BASE}
