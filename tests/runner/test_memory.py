@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 PLUGIN = """
-import ctypes, itertools
+import ctypes, gc, itertools
 from bench import Op, Sample
 
 class Add(Op):
@@ -38,6 +38,16 @@ turns = itertools.count()
 adding("leaks", lambda x, y: kept.append(torch.empty(1 << 15, dtype=torch.uint8)))
 adding("keeps_argument", lambda x, y: kept.append(y[0]))
 adding("ring", lambda x, y: ring.update({next(turns) % 100: torch.empty(1 << 15)}))
+
+# As a library's thread does, this lets go of a call's buffer only when the rank has been idle.
+last_buffer, idle = [], itertools.count()
+gc.callbacks.append(lambda *_: next(idle) > 1 and last_buffer.clear())
+
+def let_go_late():
+    global idle
+    last_buffer[:], idle = [torch.empty(1 << 20)], itertools.count()
+
+adding("lets_go_late", from_second_call(let_go_late))
 
 @provider("add", name="mine.wrong_at_an_edge", modes="eager")
 def wrong_at_an_edge(x, y):
@@ -114,7 +124,7 @@ def test_keeping_each_argument_is_a_leak(results):
     assert [kind for kind, _ in headlines(results["keeps_argument"])] == ["leak"]
 
 
-@pytest.mark.parametrize("name", ["ring", "last_byte"])
+@pytest.mark.parametrize("name", ["ring", "lets_go_late", "last_byte"])
 def test_memory_that_stops_growing_and_reads_within_bounds_are_no_faults(results, name):
     assert [(r["status"], r["observed"]) for r in results[name]] == [("passed", {})] * 6
 

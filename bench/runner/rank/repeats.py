@@ -35,10 +35,12 @@ class Repeater:
         """By an argument's position."""
         self._host_seconds = MOST_HEAD_START
         """How long the host spent in the last call."""
+        self._held_if_leaking = 0
+        """What a leak has left by now. A library's thread may free a call's buffers late."""
 
     def hold(self, trial: Trial) -> dict[str, int]:
         """Returns the footprint of each argument."""
-        self._trial = trial
+        self._trial, self._held_if_leaking = trial, 0
         return {name: placed.footprint for name, placed in self._usual.items()}
 
     def forget(self) -> None:
@@ -61,7 +63,10 @@ class Repeater:
             outcome.violations = self._call_and_judge(command, outcome)
             growth = self._held_bytes() - before
             least = self._platform.least_leak(op_of(command.case).distributed)
-            outcome.growth = growth if growth >= least * len(command.repeats) else 0
+            least *= len(command.repeats)
+            outcome.growth = growth if growth >= least and before >= self._held_if_leaking else 0
+            if not command.judged:
+                self._held_if_leaking = before + least
         except Unsupported as refusal:
             return refused(refusal)
         except ContractError as broken:
