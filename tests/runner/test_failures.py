@@ -136,6 +136,20 @@ def test_garbage_is_collected_between_cases_and_never_in_one(bench):
     assert set(others) == {first}
 
 
+def test_opcheck_accepts_an_empty_view(bench):
+    plugin = bench.plugin("""
+        @torch.library.custom_op("mine::copy", mutates_args=())
+        def copy(x: torch.Tensor) -> torch.Tensor:
+            return x.clone()
+
+        copy.register_fake(torch.empty_like)
+        provider("all_reduce", name="mine")(lambda x, group: copy(x))
+    """)
+    case = "all_reduce/mine/float32/opcheck/tp1/0x640-normal-x.sliced"
+    outcome = bench.run("--plugin", plugin, "--case", case)
+    assert [r["status"] for r in outcome.results()] == ["passed"], outcome.text
+
+
 def test_opcheck_accepts_an_op_that_writes_fp8_into_an_argument_and_returns_nan(bench):
     plugin = bench.plugin(
         """

@@ -35,6 +35,8 @@ _assert_close = partial(torch.testing.assert_close, equal_nan=True)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.numel():  # From the strides of an empty view, opcheck derives a negative size.
+        return tensor.new_empty(tensor.shape)
     overlapping = 0 in tensor.stride()
     blank = tensor.new_empty_strided(tensor.shape, tensor.stride())
     return tensor.clone() if overlapping else blank.copy_(tensor)
