@@ -1,5 +1,6 @@
 """The oracles of the convolution and the scans, against their definitions token by token."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -131,6 +132,17 @@ def test_other_orders_and_roundings_stay_within_the_bound(op, variant, values, d
     output = bind(provider, case, list(own.values()), None)(*own.values())
     for check, result in zip(checks, (output, own["states"]), strict=True):
         assert check.compare(result.double()).wrong is None
+
+
+def test_decays_whose_running_sum_overflows_leave_only_their_own_heads_unjudged():
+    sample = replace(OPS["ssm_scan"].sample((11, 128, 2), 18, "limit"), aim="a")
+    registry.load()
+    case, own, checks = drawn("ssm_scan", sample)
+    provider = registry.PROVIDERS["ssm_scan", "torch"]
+    output = bind(provider, case, list(own.values()), None)(*own.values())
+    assert output.isnan().any()
+    assert checks[0].compare(output.double()).wrong is None
+    assert checks[0].judged_share() > 0.25
 
 
 class Waits(TorchDispatchMode):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from bench.lazy import torch
 from bench.model.cases import Sample, Shape
 from bench.numerics.bits import powers_of_two
-from bench.numerics.formats import FLOAT32, Format
+from bench.numerics.formats import FLOAT32, Format, unbounded_above
 from bench.ops.checks import Expected
 from bench.ops.contract import round_up
 from bench.ops.parameters import Integer, Word
@@ -162,6 +162,8 @@ class Precision:
         drift = FLOAT32.unit * (8 + (4 + chunk) * fastest)
         # Matrix units truncate when they add.
         relative = 16 * drift + 2 * FLOAT32.unit * (problem.params["depth"] + chunk + 16)
+        # Such a sum may overflow, sooner if it is scaled by log2(e), and a difference is then NaN.
+        relative = unbounded_above(relative, 2 * chunk * fastest, FLOAT32.max)
         number = problem.format
         underflow = number.tiny if problem.matmuls_flush() else FLOAT32.tiny
         if "operands" not in problem.departures.rounds:
