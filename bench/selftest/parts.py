@@ -26,6 +26,7 @@ def quantiser(
 ) -> Part:
     def group_quant(x: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
         (fp8, largest), width = pytorch.platform_fp8(), x.shape[-1]
+        group_size = min(group_size, width)
         padded = torch.nn.functional.pad(x.float(), (0, -width % group_size), value=padding)
         groups = padded.reshape(*x.shape[:-1], -(-width // group_size), group_size)
         scales = scale(peak(groups), largest)

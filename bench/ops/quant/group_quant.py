@@ -102,6 +102,7 @@ def quantised(problem: Problem, size: int) -> tuple[Expected, ...]:
     """The codes and scales of x, in groups of `size`."""
     x, rules = problem.own("x"), problem.departures
     width, fp8 = x.shape[-1], FORMATS[rules.fp8_dtype]
+    size = min(size, width)  # Or the padding could dwarf the input.
     groups = torch.nn.functional.pad(x, (0, -width % size))
     groups = groups.unflatten(-1, (groups.shape[-1] // size, size))
     peak = groups.abs().amax(-1)

@@ -26,6 +26,7 @@ def group_quant(*_: object) -> Callable[[Tensor, int], tuple[Tensor, Tensor]]:
 
     def quantise(x: Tensor, group_size: int) -> tuple[Tensor, Tensor]:
         width = x.shape[-1]
+        group_size = min(group_size, width)
         padded = torch.nn.functional.pad(x, (0, -width % group_size)) if width % group_size else x
         groups = padded.reshape(*x.shape[:-1], -(-width // group_size), group_size).float()
         scales = groups.abs().amax(-1).clamp_min(1e-10) / largest
