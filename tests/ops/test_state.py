@@ -1,6 +1,7 @@
 """The oracles of the convolution and the scans, against their definitions token by token."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -15,6 +16,7 @@ from bench.inputs.payloads import draw_payload
 from bench.model.cases import Case, Sample
 from bench.model.departures import Departures
 from bench.ops import OPS
+from bench.providers.pytorch.state import add_outer_products, scan, ssm_scan
 from bench.runner.rank.modes.base import bind
 
 SCANS = ("ssm_scan", "gated_delta")
@@ -166,3 +168,17 @@ def test_a_longer_scan_makes_its_oracle_wait_for_a_device_no_more_often(op):
         return counted.count
 
     assert 0 < waits(300) == waits(1200)
+
+
+def test_the_torch_scan_takes_the_drafts_of_all_sequences_together():
+    sample, batches = OPS["ssm_scan"].sample((600, 2, 2), 2, phase="decode", drafts=3), []
+    _, own, (output, _) = drawn("ssm_scan", sample)
+
+    def advance(states, *token):
+        batches.append(len(states))
+        return add_outer_products(states, *token)
+
+    draft_slots = own.pop("draft_slots")
+    result = ssm_scan(*own.values(), draft_slots=draft_slots, run=partial(scan, advance))
+    assert output.compare(result.double()).wrong is None
+    assert batches == [len(draft_slots)] * 3

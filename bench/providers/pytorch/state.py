@@ -130,23 +130,42 @@ def scan(
     heads = states.shape[1]
     tokens = [each.float().repeat_interleave(heads // each.shape[1], 1) for each in tokens]
     current = initial_states(states, slots, resumes).float()
-    if draft_slots is None and tokens[0].shape[0] == slots.shape[0]:
+    if draft_slots is not None:
+        return _verify_drafts(advance, tokens, states, current, offsets, draft_slots)
+    if tokens[0].shape[0] == slots.shape[0]:
         output, current = advance(current, *(each.unsqueeze(2) for each in tokens))
         store_states(states, slots, current)
         return output.squeeze(2)
-    outputs, size = [], chunk if draft_slots is None else 1
+    outputs = []
     for sequence, (start, stop) in enumerate(pairwise(offsets.tolist())):
         state = current[sequence, None]
-        for step, first in enumerate(range(start, stop, size)):
-            part = (each[None, first : min(first + size, stop)].transpose(1, 2) for each in tokens)
+        for first in range(start, stop, chunk):
+            part = (each[None, first : min(first + chunk, stop)].transpose(1, 2) for each in tokens)
             output, state = advance(state, *part)
             outputs.append(output[0].transpose(0, 1))
-            if draft_slots is not None:
-                store_states(states, draft_slots[sequence, step, None], state)
         current[sequence] = state[0]
-    if draft_slots is None:
-        store_states(states, slots, current)
+    store_states(states, slots, current)
     return torch.cat(outputs)
+
+
+def _verify_drafts(
+    advance: Advance,
+    tokens: Sequence[Tensor],
+    states: Tensor,
+    current: Tensor,
+    offsets: Tensor,
+    draft_slots: Tensor,
+) -> Tensor:
+    """All sequences take a token together. One that has ended goes on, and stores nothing."""
+    count, starts, outputs = tokens[0].shape[0], offsets[:-1].long(), []
+    for step, slots in enumerate(draft_slots.unbind(1)):
+        rows = (starts + step).clamp_max(count - 1)
+        output, current = advance(current, *(each[rows].unsqueeze(2) for each in tokens))
+        store_states(states, slots.masked_fill(starts + step >= offsets[1:], -1), current)
+        outputs.append(output.squeeze(2))
+    sequences = owners_of_rows(offsets[1:], count)
+    steps = torch.arange(count, device=offsets.device) - starts[sequences]
+    return torch.stack(outputs)[steps, sequences]
 
 
 _chunked_scan, _chunked_delta_rule = partial(scan, add_outer_products), partial(scan, delta_rule)
