@@ -19,6 +19,7 @@ from bench.model.errors import Exit, InfrastructureError, UsageError, unknown
 from bench.model.events import Canary, Event, Planned, Sharpness
 from bench.model.job import Job
 from bench.model.results import Kind, Result
+from bench.model.words import counted
 from bench.ops import OPS
 from bench.planning.plan import chosen_providers
 
@@ -140,8 +141,8 @@ def _run_entries(
                 if key is None or key in due:  # Another op may have an entry of the same name.
                     tally.add(event, FAULTS[key].symptom if key in FAULTS else Kind.NONE)
                 if isinstance(event, Planned):
-                    cases = f"{len(event.cases):,} cases of {job.suite}"
-                    yield f"{len(due)} entries, in up to {cases}, on {event.hardware.name}"
+                    kernels, cases = counted(len(due), "kernel"), counted(len(event.cases), "case")
+                    yield f"{kernels}, in up to {cases} of {job.suite}, on {event.hardware.name}"
                 elif isinstance(event, Result) and key and event is tally.first_red.get(key):
                     yield f"{event.kind} at {event.id}"
 
