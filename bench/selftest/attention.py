@@ -168,6 +168,15 @@ def _full_last_block_lost(call: Call, part: Padded) -> Tensor:
     return (part.positions >= part.lengths - block) & (part.lengths % block == 0) & (block > 1)
 
 
+def _cascade_loses_a_token(call: Call, part: Padded) -> Tensor:
+    """A long prefix of the whole batch gets a pass of its own, and the rest starts a token late."""
+    tables, block = call.block_tables, call.keys.shape[1]
+    assert tables is not None
+    common = (tables == tables[:1]).all(0).cumprod(0).sum()
+    prefix = torch.minimum(common, call.lengths.min() // block) * block
+    return (part.positions == prefix) & (prefix >= 256) & (len(tables) >= 8)
+
+
 planted(1, "blocks_by_shift_and_mask", locates(_shift_and_mask), "block544")
 planted(
     3, "block_number_in_16_bits", locates(lambda t, p, b: (t[:, p // b] % 65536, p % b)), "pool"
@@ -184,6 +193,7 @@ planted(
 planted(
     6, "masks_by_multiplying", Tiled(load=lambda c, p: p.values.float() * p.stored), "vacant_nan"
 )
+planted(4, "cascade_loses_a_token", misses(_cascade_loses_a_token), "common_prefix", (DECODE,))
 planted(7, "blocks_assumed_in_a_run", locates(_in_a_run), _PAGED)
 
 

@@ -34,6 +34,12 @@ def _backwards(cos_sin: Tensor, positions: Tensor) -> Tensor:
     return torch.cat([cos, -sin], -1)
 
 
+def _offset_in_float32(cos_sin: Tensor, positions: Tensor) -> Tensor:
+    lanes = torch.arange(cos_sin.shape[1], device=cos_sin.device)
+    offsets = (positions[..., None] * len(lanes) + lanes).float().long()
+    return cos_sin.flatten()[offsets.clamp_max(cos_sin.numel() - 1)].float()
+
+
 def _zeroes_what_does_not_turn(result: Tensor, *arguments: Any) -> None:
     *_, cos_sin, head_size, _ = arguments
     result.view(-1, head_size)[:, cos_sin.shape[1] :] = 0
@@ -47,6 +53,8 @@ def _key_left_alone(query: Tensor, key: Tensor, *rest: Any) -> Any:
 fault(1, ROTARY, "turns_backwards", rotation(_backwards), "33x2x128")
 fault(1, ROTARY, "table_in_bfloat16", before(ROTARY, lambda t: t.bfloat16(), 3), "33x2x128")
 fault(3, ROTARY, "positions_in_16_bits", before(ROTARY, lambda p: p % 65536, 2), "table70001")
+fault(3, ROTARY, "positions_in_20_bits", before(ROTARY, lambda p: p % 2**20, 2), "table1100003")
+fault(3, ROTARY, "offset_in_float32", rotation(_offset_in_float32), "table163840")
 fault(4, ROTARY, "grouped_key_left_alone", _key_left_alone, "33x2x128")
 fault(5, ROTARY, "key_assumed_dense", before(ROTARY, as_if_dense, 1), r"key\.sliced")
 fault(6, ROTARY, "rest_of_head_lost", after(ROTARY, _zeroes_what_does_not_turn), "part2")

@@ -43,6 +43,8 @@ class Sampler:
         columns = torch.arange(logits.shape[1], device=logits.device)
         if mistake == "last_tile_dropped" and len(columns) > TILE:
             return logits.masked_fill(columns >= len(columns) // TILE * TILE, -math.inf)
+        if mistake == "splits_reach_128k":
+            return logits.masked_fill(columns >= 128 * TILE, -math.inf)
         if mistake == "masked_logits_become_finite":
             return logits.masked_fill(logits == -math.inf, -9)
         if mistake == "nan_reaches_the_next_row":
@@ -65,6 +67,8 @@ class Sampler:
         if mistake == "least_of_few_dropped":
             live = (logits > -math.inf).sum(-1, keepdim=True)
             last = last.where(live >= top_k, torch.minimum(last, (live - 2).clamp_min(0)))
+        if mistake == "nucleus_of_one_tile":
+            last = last.where(top_p == 1, last.clamp_max(TILE - 1))
         cut = torch.maximum(cut, ordered.gather(1, last))
         return (logits - ordered[:, :1]).exp().masked_fill(logits < cut, 0)
 
@@ -101,6 +105,8 @@ for kind, mistake, where in (
     (4, "crossing_token_dropped", "1024x50"),
     (4, "least_of_few_dropped", "2048x37.*few"),
     (4, "last_tile_dropped", "67x1031.*few"),
+    (4, "splits_reach_128k", "4x201088"),
+    (4, "nucleus_of_one_tile", "96x16411"),
     (5, "storage_order", r"logits\.sliced"),
     (7, "first_row_lends_its_filters", "67x1031"),
     (8, "same_seed_in_each_call", "blank.*twice"),

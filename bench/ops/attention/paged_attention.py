@@ -49,6 +49,7 @@ def _pool(sizes: Sizes) -> Pool:
         shortest=sizes["queries"],
         padding=sizes["padding"],
         in_order=sizes["markers"] != "none",
+        common_prefix=sizes["common_prefix"],
         longest_first=sizes["markers"] == "none",
         needed=sizes["window"] and sizes["window"] + sizes["queries"] - 1,
     )
@@ -73,6 +74,7 @@ class PagedAttention(Op):
         "block": Integer(1, 4096),
         "gain": Real(2.0**-10, 2.0**10),
         "private": Flag(default=False),
+        "common_prefix": Flag(default=False, passed=False),
         **features.PARAMETERS,
         "queries": Integer(1, 32, default=1, feature=True),
     }
@@ -229,6 +231,8 @@ def _with_markers() -> list[Sample]:
         replace(tally((1, 8200, 8, 128), 8), spliced=True),
         *(tally((9, longest, 2, 64)) for longest in (255, 512, 1025, 4099)),
         tally((5, 2200, 1, 64), block=544),
+        # An engine may attend to a prefix that the whole batch shares once, and join the rest.
+        *(tally(shape, common_prefix=True) for shape in ((9, 1100, 2, 128), (40, 4099, 1, 64))),
         *(tally((9, 2 * window + 75, 2, 64), window=window) for window in (1, 16, 128, 1024)),
         tally((4, 9001, 1, 128), 8, window=4096),
         *(tally((9, 259, 2, 64), queries=queries) for queries in (2, 5, 17)),

@@ -56,6 +56,8 @@ class Pool:
     """The last sequence and some others have length 0. The longest stays."""
     in_order: bool = False
     """A shared block is at the same position in every sequence, so `Pages.positions` holds."""
+    common_prefix: bool = False
+    """All sequences begin with the same blocks, for at least half the length of the longest."""
     longest_first: bool = True
     """Otherwise the first two sequences change places, so the shortest is first."""
     needed: int = 0
@@ -81,7 +83,8 @@ class Pool:
         tail = bits.integers((count,), 0, len(tails) - 1)
         whole[1:2], tail[1:2] = (self.shortest - 1) // self.block, 2
         lengths = whole * self.block + tails[tail]
-        longest = (lengths > self.longest) | (lengths < self.shortest) | self.private
+        least = max(self.shortest, self.longest // 2 if self.common_prefix else 0)
+        longest = (lengths > self.longest) | (lengths < least) | self.private
         longest[:1] = True
         whole, tail = whole.masked_fill(longest, width - 1), tail.masked_fill(longest, 1)
         if self.padding:
@@ -92,7 +95,8 @@ class Pool:
             whole[:2], tail[:2] = whole[:2].flip(0), tail[:2].flip(0)
         lengths = whole * self.block + tails[tail]
 
-        tables = entries.repeat(count, 1) if self.in_order else shuffled(bits, count, width)
+        in_order = self.in_order or self.common_prefix
+        tables = entries.repeat(count, 1) if in_order else shuffled(bits, count, width)
         if self.private:
             tables += torch.arange(count)[:, None] * width
         tables.masked_fill_(entries > whole[:, None], full)

@@ -76,7 +76,13 @@ class RotaryEmbedding(Op):
             for names in (["query"], ["key"], ["query", "key"])
             for view, neox in ((lanes(128, 192), 0), ("packed", 1))
         ]
-        return [*heads, _sample((9, 1, 8), 2, 1, table=70001), _sample((3, 1, 64), 128, 0), *apart]
+        # Positions past 16 and 20 bits, and offsets into the table that float32 cannot hold.
+        long = [
+            _sample((9, 1, 8), 2, 1, table=70001),
+            replace(_sample((9, 1, 8), 2, 0, table=1_100_003), spliced=True),
+            replace(_sample((9, 2, 128), 4, 1, table=163_840), spliced=True),
+        ]
+        return [*heads, *long, _sample((3, 1, 64), 128, 0), *apart]
 
     def fit(self, sample: Sample, ranks: int) -> Sample:
         sample = super().fit(sample, ranks)

@@ -72,6 +72,8 @@ class SampleTokens(Op):
         ]
         frequent = [_sample((2048, 37), **each) for each in filters]
         frequent += [_sample((65537, 4)), _sample((128, 2051))]
+        # A sampler that sorts only its best thousand or so candidates loses a wide nucleus.
+        frequent += [_sample((96, 16411), p=0.95)]
         # A grammar may leave fewer tokens than k, and top-p must then count only those.
         frequent += [_sample((2048, 37), k=8, p=0.95, profile=each) for each in ("few", "masked")]
         # With equal logits in every call, a sampler that repeats its noise repeats its tokens.
@@ -83,6 +85,7 @@ class SampleTokens(Op):
             for shape, profile in (
                 ((2, 262144), "peaked"),
                 ((5, 128256), "few"),
+                ((4, 201088), "few"),
                 ((6, 50257), "broken"),
                 ((2, 151936), "masked"),
             )
