@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from typing import Any
@@ -26,11 +26,14 @@ from bench.registry import Provider
 DEFAULT_DRAWS, FIRST_ROUND = 100, 3
 """For each op and provider. Under a budget, further rounds follow the first."""
 TRIES_PER_DRAW, COMPILED_ODDS = 20, 50
-WORK_BITS = {16: 40, 18: 35, 20: 20, 22: 5}
-"""How many draws in a hundred may cost up to 2^bits. A GPU is given eight times as much."""
+WORK_BITS = {17: 25, 19: 30, 21: 30, 23: 15}
+"""How many draws in a hundred may cost up to 2^bits. A GPU is given four times as much."""
+KEPT_SHARES, OPTION_SHARES = (0, 0.5, 0.8, 1), (0.1, 0.3, 0.5)
+"""A draw keeps so much of a known call, and sets so many of the optional parameters."""
 SHARP_PATTERNS = ("normal", "exact", "scales", "outlier", "spike", "comb", "faint", "loud")
 SEQUENCES = {"": 76, "twice": 6, "again": 5, "sizes": 5, "tour": 3, "churn": 3, "burst": 2}
 STEPS = (2, 4, 8, 16, 32, 64, 128, 256, 1024)
+TAILS = (1, 1, 1, 3, 4, 8, 16, 32)
 
 
 def planned_draws(job: Job) -> range:
@@ -55,6 +58,7 @@ class Draws:
     def __init__(self, job: Job, provider: Provider, sizes: Sequence[int]) -> None:
         self._provider, self._space = provider, space_of(OPS[provider.op], steady=False)
         self._op, self._random = self._space.op, random.Random()
+        self._free = [dim.name for dim in self._space.dims if self._space.is_free(dim)]
         self._seed = job.seed if job.draw_seed is None else job.draw_seed
         self._on_gpu = job.platform in ("cuda", "rocm")
         self._dtypes = [dtype for dtype in job.dtypes or DTYPES if dtype in provider.dtypes]
@@ -73,7 +77,7 @@ class Draws:
     def draw(self, key: str, plain: bool) -> Case | None:
         """A `plain` draw is evidence in the serving dtype, so that no run lacks that by chance."""
         self._random.seed(f"{self._op.name}/{self._seed}/{key}")
-        most_work = 1 << self._weighted(WORK_BITS) + 3 * self._on_gpu
+        most_work = 1 << self._weighted(WORK_BITS) + 2 * self._on_gpu
         world_size, split = self._ranks()
         ranks = world_size // 2 if split else world_size
         if not (sample := self._affordable(self._choice(), ranks, most_work)):
@@ -96,7 +100,7 @@ class Draws:
     def _chance(self, share: float) -> bool:
         return self._random.random() < share
 
-    def _weighted(self, weights: dict[Any, int]) -> Any:
+    def _weighted(self, weights: Mapping[Any, float]) -> Any:
         return self._random.choices(list(weights), list(weights.values()))[0]
 
     def _ranks(self) -> tuple[int, str]:
@@ -107,18 +111,23 @@ class Draws:
 
     def _choice(self) -> dict[str, Any]:
         """Some of a sample that is known to matter, and the rest afresh."""
-        space, kept_share = self._space, self._random.choice((0, 0.4, 0.7))
-        known = self._chance(0.6) and model_example(self._op, self._random)
+        space, kept_share = self._space, self._random.choice(KEPT_SHARES)
+        known = self._chance(0.7) and model_example(self._op, self._random)
         choice = dict(space.choice_of(known) if known else self._random.choice(space.examples))
+        option_share = self._random.choice(OPTION_SHARES)
         for dim in space.dims:
-            if dim is space.rows or not self._chance(kept_share):
+            if not self._chance(kept_share / 2 if dim is space.rows else kept_share):
                 choice[dim.name] = self._size(dim)
+            elif dim.name in self._free and self._chance(0.25):
+                choice[dim.name] = self._with_a_tail(choice[dim.name], space.span(dim.name))
         for name, declared in space.parameters.items():
             if declared.feature and name not in self._provider.features:
                 choice[name] = declared.default
             elif declared.default is not ...:
-                if not self._chance(kept_share):
-                    choice[name] = self._parameter(name) if self._chance(0.35) else declared.default
+                if self._chance(option_share):
+                    choice[name] = self._parameter(name)
+                elif not self._chance(kept_share):
+                    choice[name] = declared.default
             elif not self._chance(kept_share):
                 choice[name] = self._parameter(name)
         if space.axes:
@@ -134,6 +143,11 @@ class Draws:
         # Few rows are usual, but a width of under 16 is not.
         draws = 1 if dim is self._space.rows or not self._space.is_free(dim) else 2
         return max(self._near_an_edge(max(span.start, 1), span[-1]) for _ in range(draws))
+
+    def _with_a_tail(self, size: int, span: range) -> int:
+        """A model's sizes are whole tiles, which would leave a tuned kernel's masks untried."""
+        beside = size + self._random.choice((-1, 1)) * self._random.choice(TAILS)
+        return beside if beside > 0 and beside in span else size
 
     def _near_an_edge(self, least: int, most: int) -> int:
         """Every order of magnitude is as likely, and most draws are on or beside a multiple."""
@@ -167,28 +181,42 @@ class Draws:
             value = self._random.uniform(least, most) / 8 ** self._random.randrange(3)
         return min(max(float(f"{value:.3g}"), least), most)
 
-    def _affordable(self, choice: Choice, ranks: int, most_work: int) -> Sample | None:
-        """One size, picked by lot, is spared while the others shrink."""
-        choice, space = dict(choice), self._space
+    def _affordable(self, wanted: Choice, ranks: int, most_work: int) -> Sample | None:
+        """From a small call, the sizes grow by lot towards the wanted ones while there is room.
+
+        A size that kernels are built for, such as a head's, gets there at once or stays usual.
+        """
+
+        def fitting(choice: Choice) -> Sample | None:
+            sample = self._space.sample(choice, ranks)
+            return sample if sample and work(self._op, sample, ranks) <= most_work else None
+
+        if sample := fitting(wanted):
+            return sample
+        small = {name: size for name, size in self._small_sizes() if size < (wanted[name] or 0)}
+        choice = {**wanted, **small}
+        odds = {name: self._random.uniform(0.1, 1) ** 3 for name in small}
+        sample = fitting(choice)
+        while sample and odds:
+            name = self._weighted(odds)
+            size = wanted[name]
+            if name in self._free and size > 8 * choice[name]:
+                size = self._near_an_edge(2 * choice[name], 8 * choice[name])
+            if larger := fitting(choice | {name: size}):
+                choice[name], sample = size, larger
+            if not larger or size == wanted[name]:
+                del odds[name]
+        return sample
+
+    def _small_sizes(self) -> Iterator[tuple[str, int]]:
+        space = self._space
         names = [dim.name for dim in space.dims]
         names += [k for k, v in space.parameters.items() if isinstance(v, Integer)]
-        spared = self._random.choice(names)
-        for _ in range(12):
-            sample = space.sample(choice, ranks)
-            excess = work(self._op, sample, ranks) / most_work if sample else 4096
-            large = [name for name in names if name != spared and (choice[name] or 0) > 4]
-            if excess <= 1 or not large:
-                return sample if excess <= 1 else None
-            name = self._weighted(
-                {
-                    name: choice[name].bit_length() ** 2 * (3 if name == space.rows.name else 1)
-                    for name in large
-                }
-            )
-            least = max(space.span(name).start, 1)
-            most = max(int(choice[name] / min(excess, 64)), least, 2)
-            choice[name] = self._near_an_edge(max(most // 4, least), most)
-        return None
+        for name in names:
+            if name in self._free:
+                yield name, self._near_an_edge(2, 8 if name == space.rows.name else 32)
+            elif usual := [size for size in space.seen(name) if size and size > 0]:
+                yield name, min(self._random.choices(usual, k=3))
 
     def _values(self, sample: Sample) -> dict[str, Any]:
         first, *others = patterned(self._op, sample) or [""]

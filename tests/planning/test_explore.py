@@ -57,10 +57,21 @@ def test_draws_reach_every_part_of_the_joint_space():
     assert len({sample.sequence for sample in samples}) > 4
     assert len({sample.values for sample in samples}) > 15
     assert any(sample.split for sample in samples)
-    assert sum(sample.shape[-1] % 64 == 0 for sample in samples) > 60
-    assert sum(sample.shape[-1] % 2 == 1 for sample in samples) > 15
     other_seed = draws("gated_rms_norm", 50, sizes=[1, 2, 3, 4], seed=1)
     assert not {case.id for case in cases} & {case.id for case in other_seed}
+
+
+def test_draws_have_whole_tiles_and_odd_widths():
+    # Only an odd number of groups and of ranks allows an odd width, so it takes many draws to tell.
+    widths = [case.sample.shape[-1] for case in draws("gated_rms_norm", 2000, sizes=[1, 2, 3, 4])]
+    assert sum(width % 64 == 0 for width in widths) > 0.2 * len(widths)
+    assert sum(width % 2 == 1 for width in widths) > 0.05 * len(widths)
+
+
+def test_a_models_call_is_also_drawn_with_a_tail():
+    widths = {case.sample.shape[-1] for case in draws("add_rms_norm", 2000)}
+    assert 2880 in widths
+    assert len(widths & {2880 + tail for tail in (-8, -4, -3, 3, 4, 8)}) > 1
 
 
 def test_rows_that_lie_far_apart_have_a_stride_that_a_blas_takes():
