@@ -232,7 +232,7 @@ def _with_markers() -> list[Sample]:
         *(tally((9, longest, 2, 64)) for longest in (255, 512, 1025, 4099)),
         tally((5, 2200, 1, 64), block=544),
         # An engine may attend to a prefix that the whole batch shares once, and join the rest.
-        *(tally(shape, common_prefix=True) for shape in ((9, 1100, 2, 128), (40, 4099, 2, 64))),
+        *(tally(shape, common_prefix=True) for shape in ((9, 1100, 2, 128), (40, 4099, 1, 64))),
         *(tally((9, 2 * window + 75, 2, 64), window=window) for window in (1, 16, 128, 1024)),
         tally((4, 9001, 1, 128), 8, window=4096),
         *(tally((9, 259, 2, 64), queries=queries) for queries in (2, 5, 17)),

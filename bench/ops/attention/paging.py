@@ -8,6 +8,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from bench.lazy import torch
 from bench.numerics.bits import Bits
 
+MOST_ENDINGS = 32
+
 
 @dataclass(frozen=True)
 class Pages:
@@ -55,7 +57,7 @@ class Pool:
     padding: bool = False
     """The last sequence and some others have length 0. The longest stays."""
     in_order: bool = False
-    """A shared block is at the same position in every sequence, so `Pages.positions` holds."""
+    """A block is at the same position in every sequence that has it, so `Pages.positions` holds."""
     common_prefix: bool = False
     """All sequences begin with the same blocks, for at least half the length of the longest."""
     longest_first: bool = True
@@ -73,12 +75,21 @@ class Pool:
         return [0, self.longest % self.block, self.shortest % self.block, self.block - 1]
 
     @property
+    def _full(self) -> int:
+        return self.table_width * (self.sequences if self.private else 1)
+
+    @property
+    def _endings(self) -> int:
+        """So many sequences end in a block of their own. The others take their lengths in turn."""
+        return min(self.sequences, MOST_ENDINGS) if self.in_order else 0
+
+    @property
     def blocks(self) -> int:
-        return self.table_width * (self.sequences if self.private else 1) + len(self._tails)
+        return self._full + len(self._tails) + self._endings
 
     def deal(self, bits: Bits) -> Pages:
         count, width, tails = self.sequences, self.table_width, torch.tensor(self._tails)
-        full, entries = self.blocks - len(tails), torch.arange(width)
+        full, entries = self._full, torch.arange(width)
         whole = bits.integers((count,), 0, width - 1)
         tail = bits.integers((count,), 0, len(tails) - 1)
         whole[1:2], tail[1:2] = (self.shortest - 1) // self.block, 2
@@ -87,24 +98,30 @@ class Pool:
         longest = (lengths > self.longest) | (lengths < least) | self.private
         longest[:1] = True
         whole, tail = whole.masked_fill(longest, width - 1), tail.masked_fill(longest, 1)
+        filled = torch.cat([torch.full((full,), self.block), tails, tails[tail[: self._endings]]])
+        entry = torch.cat(
+            [torch.arange(full) % width, torch.full_like(tails, width - 1), whole[: self._endings]]
+        )
+        last = full + tail
+        if self._endings:
+            ending = torch.arange(count) % self._endings
+            whole, last = whole[ending], full + len(tails) + ending
         if self.padding:
             padded = bits.integers((count,), 0, 3) == 0
             padded[-1:], padded[:1] = True, False
-            whole, tail = whole.masked_fill(padded, 0), tail.masked_fill(padded, 0)
+            whole, last = whole.masked_fill(padded, 0), last.masked_fill(padded, full)
         if not self.longest_first:
-            whole[:2], tail[:2] = whole[:2].flip(0), tail[:2].flip(0)
-        lengths = whole * self.block + tails[tail]
+            whole[:2], last[:2] = whole[:2].flip(0), last[:2].flip(0)
+        lengths = whole * self.block + filled[last]
 
         in_order = self.in_order or self.common_prefix
         tables = entries.repeat(count, 1) if in_order else shuffled(bits, count, width)
         if self.private:
             tables += torch.arange(count)[:, None] * width
         tables.masked_fill_(entries > whole[:, None], full)
-        tables.scatter_(1, whole[:, None], full + tail[:, None])
+        tables.scatter_(1, whole[:, None], last[:, None])
         if self.needed:
             tables.masked_fill_(entries < (lengths[:, None] - self.needed) // self.block, full)
-        filled = torch.cat([torch.full((full,), self.block), tails])
-        entry = torch.cat([torch.arange(full) % width, torch.full_like(tails, width - 1)])
         return _scattered(bits, tables, lengths, filled, entry, self.block)
 
 
