@@ -63,6 +63,8 @@ class Provider:
     """Top-level modules without which the provider is left out."""
     env: Mapping[str, str] = field(default_factory=dict)
     """Set before Python starts. Each distinct `env` gets its own ranks."""
+    preload: Sequence[str] = ()
+    """Modules that are slow to import. Its ranks are forked from a process that has them."""
     tcp_store: bool = False
     """The ranks meet through a TCP store instead of a file."""
     setup: Callable[[], object] | None = None
@@ -145,7 +147,7 @@ def provider(op: str, name: str, **options: Any) -> Callable[[Function], Functio
     options = {key: value for key, value in options.items() if value is not None}
     for key in options.keys() - Provider.__dataclass_fields__.keys():
         raise UsageError(unknown("provider option", key, Provider.__dataclass_fields__))
-    for key in options.keys() & {*_CHOICES, "libraries", "features"}:
+    for key in options.keys() & {*_CHOICES, "libraries", "preload", "features"}:
         options[key] = _words(key, options[key])
     if options.get("nodes", "any") not in _NODES:
         raise UsageError(unknown("value of `nodes`", options["nodes"], _NODES))

@@ -73,6 +73,7 @@ def _register(name: str, writer: Provider, reader: Provider, domain: Domain) -> 
         platforms=reader.platforms,
         libraries=reader.libraries,
         env=reader.env,
+        preload=reader.preload,
         setup=partial(_set_up, writer, reader),
         evidence=reader.evidence,
         features=[*features, *(["rope"] if "rope" in domain.sizes else [])],

@@ -31,13 +31,15 @@ class RankConfig:
     """The exception: plug-ins that define ops which the provider's own refer to."""
     provider: str = ""
     """Set for a plug-in's provider, which gets ranks to itself: not all state can be watched."""
+    preload: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, op: str, name: str, world_size: int) -> "RankConfig":
         provider = PROVIDERS[op, name]
         env = tuple(sorted(provider.env.items()))
         own, others = plugins_for(op, name)
-        return cls(world_size, env, provider.tcp_store, own, others, name if own else "")
+        alone, preload = name if own else "", tuple(provider.preload)
+        return cls(world_size, env, provider.tcp_store, own, others, alone, preload)
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,15 @@ ENV = {
     "VLLM_ROCM_USE_AITER": "0",
     "VLLM_ROCM_QUICK_REDUCE_QUANTIZATION": "NONE",
 }
+PRELOAD = ("vllm.config", "vllm._custom_ops", "vllm.v1.executor")
+"""Building a configuration imports the last, and with it most of vLLM."""
 COMMUNICATING_MODES = tuple(mode for mode in MODES if mode != "reduce-overhead")
 """Inductor records its graphs outside vLLM's capture context, which vLLM's all-reduce needs."""
 _lifetime = ExitStack()
 
-vllm_provider = partial(provider, libraries=("vllm",), env=ENV, platforms=("cpu", "cuda", "rocm"))
+vllm_provider = partial(
+    provider, libraries=("vllm",), env=ENV, preload=PRELOAD, platforms=("cpu", "cuda", "rocm")
+)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Ranks for a provider with an `env`. They are forked by a process that imported torch under it."""
+"""Ranks for a provider with an `env` or a `preload`, forked by a process that has both."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import bench
 from bench import registry
 from bench.runner.launch.fork import ForkedRanks
+from bench.runner.launch.preloading import import_for_forks
 from bench.runner.launch.protocol import Death, LaunchError, Work
 from bench.runner.messages import Command, Reply, Start
 from bench.runner.processes import FORK, ChildProcess
@@ -43,6 +44,8 @@ def serve(descriptor: int, scratch: str) -> None:
         if isinstance(request, Start):
             ranks = ForkedRanks(request, Path(scratch))
             link.send(None)
+        elif isinstance(request, list):
+            link.send(import_for_forks(request))
         else:
             method, args, kwargs = request
             link.send(method(ranks, *args, **kwargs))
@@ -93,6 +96,12 @@ class ForkServer:
         self, method: Callable[Concatenate[ForkedRanks, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return self._exchange((method, args, kwargs))  # type: ignore[return-value]
+
+    def preload(self, modules: Sequence[str]) -> bool:
+        """After a failure, this server is of no further use."""
+        with suppress(LaunchError):
+            return bool(self._exchange(list(modules)))
+        return False
 
     def start(self, start: Start) -> None:
         self._exchange(start)

@@ -15,30 +15,35 @@ MOST_SERVERS = 3
 
 
 class LocalLauncher:
-    """Forks ranks from this process if it has their `env`, and otherwise from a fork server."""
+    """Forks ranks from this process if it has all they need, and otherwise from a fork server."""
 
     def __init__(self, scratch: Path, checker: Checker | None = None) -> None:
         """With a `checker`, all ranks come from servers that run under it."""
         self._scratch, self._checker = scratch, checker
-        self._servers: dict[tuple[tuple[str, str], ...], ForkServer] = {}
-        """By `env`. The one that was used last comes last."""
+        self._servers: dict[object, ForkServer] = {}
+        """By `env` and `preload`. The one that was used last comes last."""
 
     def start(self, start: Start) -> RankSet:
-        env = start.config.env
-        if not self._checker and all(os.environ.get(name) == value for name, value in env):
+        needs = env, preload = start.config.env, start.config.preload
+        has_env = all(os.environ.get(name) == value for name, value in env)
+        if has_env and not (preload or self._checker):
             return ForkedRanks(start, self._scratch)
-        server = self._servers.pop(env, None)
+        server = self._servers.pop(needs, None)
         if server and not server.usable:
             server.close()
         if not (server and server.usable):
-            server = self._new_server(dict(env), foreground=bool(start.debugging))
-        self._servers[env] = server
+            server = self._servers[needs] = self._new_server(start)
+            if preload and not server.preload(preload):
+                server.close()  # The ranks import the modules themselves, and report any error.
+                server = self._new_server(start)
+        self._servers[needs] = server
         if len(self._servers) > MOST_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
         server.start(start)
         return server
 
-    def _new_server(self, env: dict[str, str], foreground: bool) -> ForkServer:
+    def _new_server(self, start: Start) -> ForkServer:
+        env, foreground = dict(start.config.env), bool(start.debugging)
         if self._checker:
             return CheckedServer(self._scratch, env, self._checker, foreground)
         return ForkServer(self._scratch, env, foreground=foreground)
