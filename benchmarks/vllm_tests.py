@@ -1,6 +1,6 @@
 """vLLM's own tests of three kernels beside the bench at the same shapes, in cases per second.
 
-usage: python -m benchmarks.vllm_tests VLLM_SOURCE [--count 12] [--seed 0] [--rounds 1]
+usage: python -m benchmarks.vllm_tests VLLM_SOURCE OUT [--count 12] [--seed 0] [--rounds 1]
 
 Each side is one whole process that starts with empty compile caches; further rounds keep them.
 This module is also the pytest plug-in that draws the sample of vLLM's parametrisations.
@@ -146,6 +146,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser("python -m benchmarks.vllm_tests")
     parser.add_argument("source", type=Path, help="vLLM's sdist, unpacked, without its vllm/.")
+    parser.add_argument("out", type=Path, help="A new folder for each round's results.")
     parser.add_argument("--count", type=int, default=12, help="Of each of the three tests.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=1)
@@ -154,8 +155,9 @@ def main() -> None:
         sys.exit(f"{options.source / 'vllm'} would hide the installed vLLM; remove it")
     registry.load()
     with tempfile.TemporaryDirectory() as folder:
-        for _ in range(options.rounds):
-            one_round(options, Path(folder), Path(tempfile.mkdtemp(dir=folder)))
+        for number in range(options.rounds):
+            (out := options.out.resolve() / str(number)).mkdir(parents=True)
+            one_round(options, Path(folder), out)
 
 
 if __name__ == "__main__":
