@@ -28,8 +28,9 @@ def has_opened_gpu() -> bool:
 def preload(
     kernels: Collection[Kernel], roots: Mapping[str, Path], arch: str, workers: Workers
 ) -> None:
-    from triton.runtime import driver
+    from triton.runtime import cache, driver
 
+    cache.triton_key()  # It hashes the whole compiler, once in each process.
     sys.modules.update(dict.fromkeys(UNNEEDED))  # type: ignore[arg-type]
     # AITER asks for the architecture when it is imported.
     driver.set_active(SimpleNamespace(get_current_target=partial(target_of, arch)))
