@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cache
 
@@ -31,6 +31,7 @@ _BATCH_SIZES = {
     Priority.PLAIN: 200,
     Priority.FILLS_MEMORY: 200,
 }
+BATCHES_PER_LANE = 4
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,19 @@ def make_batches(cases: Iterable[SeededCase], stop_at_first_red: bool) -> list[B
             Batch(op, provider, config, priority, part, stop_at_first_red) for part in parts
         ]
     return sorted(batches, key=lambda batch: (batch.priority, -batch.config.world_size))
+
+
+def spread(batches: Sequence[Batch], lanes: int) -> list[Batch]:
+    """Halves the longest batches of a short run, so that its lanes compile kernels side by side."""
+    parts = list(batches)
+    while lanes > 1 and 0 < len(parts) < BATCHES_PER_LANE * lanes:
+        place = max(range(len(parts)), key=lambda each: len(parts[each].cases))
+        longest = parts[place]
+        if not (half := len(longest.cases) // 2):
+            break
+        halves = longest.cases[:half], longest.cases[half:]
+        parts[place : place + 1] = [replace(longest, cases=cases) for cases in halves]
+    return parts
 
 
 def _priority(case: Case) -> Priority:

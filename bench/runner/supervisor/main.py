@@ -26,7 +26,7 @@ from bench.runner.nodes.membership import Cluster, Membership
 from bench.runner.outcomes import Outcome, to_result
 from bench.runner.processes import FORK
 from bench.runner.supervisor import software
-from bench.runner.supervisor.batches import Batch, Priority
+from bench.runner.supervisor.batches import Batch, Priority, spread
 from bench.runner.supervisor.inspector import set_up
 from bench.runner.supervisor.lane import Lane
 from bench.runner.supervisor.node import introduce
@@ -75,7 +75,8 @@ def _run_job(job: Job, cluster: Cluster | None, events: EventStream, scratch: Pa
     timed = any(case.timed for case in plan.cases)
     lanes = 1 if timed else job.jobs or max(1, platform.lanes(len(os.sched_getaffinity(0))))
     new_lane = partial(Lane, job, hardware, cluster, scratch, events, cases.keys())
-    code = _run_batches(new_lane, lanes, workload.batches, scratch)
+    batches = spread(workload.batches, lanes) if platform.is_gpu else workload.batches
+    code = _run_batches(new_lane, lanes, batches, scratch)
     drawn = [(case.op, case.provider) for case in plan.cases if case.origin == Origin.DRAWN]
     if job.budget and drawn and not job.only:
         subjects = list(dict.fromkeys(drawn))
