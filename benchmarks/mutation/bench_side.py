@@ -1,6 +1,7 @@
 """The bench's side: the cases that it plans for a kernel, judged on a rank as in any run."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bench import platforms
@@ -77,7 +78,9 @@ class BenchSide:
     def run(self, check: str, large: bool) -> Verdict:
         case = self._cases[check]
         if self._pool.config is None:
-            started = self._pool.start(RankConfig.of(case.op, case.provider, 1), case)
+            # With a preload, the rank would come from a new interpreter, which has no mutant.
+            config = replace(RankConfig.of(case.op, case.provider, 1), preload=())
+            started = self._pool.start(config, case)
             if started.status != "passed":
                 return Verdict(Status.UNSETTLED, Kind.START_UP, started.message)
         if self._is_control:  # A first case gets every repeat, so all that a mutant's may get.
