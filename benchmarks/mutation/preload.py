@@ -1,6 +1,5 @@
 """Imports once what every task needs, without opening the GPU, which a fork could not use."""
 
-import ctypes
 import gc
 import importlib
 import os
@@ -10,19 +9,14 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+from bench.platforms.runtimes import has_opened_device
 from bench.providers.vllm import session
 from benchmarks.mutation.kernels import Kernel
 from benchmarks.mutation.variants import jit_function, target_of
 from benchmarks.mutation.workers import Task, Workers
 
-NOT_INITIALISED = 3
 UNNEEDED = ("flashinfer", "deep_gemm", "vllm.third_party.deep_gemm")
 """vLLM's test files import these for other tests, which is slow and opens the GPU."""
-
-
-def has_opened_gpu() -> bool:
-    count = ctypes.c_int()
-    return ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)) != NOT_INITIALISED
 
 
 def preload(
@@ -37,7 +31,7 @@ def preload(
     for kernel in kernels:
         if jit_function(kernel).src != kernel.source().text:
             raise SystemExit(f"the source of {kernel.function} is not that which Triton holds")
-        if has_opened_gpu():
+        if has_opened_device():
             raise SystemExit(f"importing {kernel.module} opened the GPU")
     driver.set_active(None)
     sys.path[:0] = map(str, roots.values())  # Any earlier, a checkout would hide its package.
@@ -53,7 +47,7 @@ def _run_if_harmless(steps: Mapping[str, Callable[[], object]], workers: Workers
 
     def attempt(name: str, _: Path) -> None:
         steps[name]()
-        if has_opened_gpu():
+        if has_opened_device():
             sys.stderr.write("It opens the GPU, so each task will repeat it.\n")
             os._exit(1)
         (workers.scratch / name).touch()

@@ -2,13 +2,11 @@
 
 import gc
 import importlib
+import threading
 from collections.abc import Iterable
-from pathlib import Path
 
+from bench.platforms.runtimes import has_opened_device
 from bench.runner.rank.state_items import state_items
-
-RUNTIME_NODES = ("/dev/nvidia-uvm", "/dev/kfd", "/dev/neuron")
-"""A device's runtime holds these open. Asking a management library for the devices does not."""
 
 
 def import_for_forks(modules: Iterable[str]) -> bool:
@@ -24,10 +22,8 @@ def import_for_forks(modules: Iterable[str]) -> bool:
         importlib.import_module(module)
     gc.freeze()
     gc.enable()
-    threads = list(Path("/proc/self/task").iterdir())
-    files = [str(descriptor.resolve()) for descriptor in Path("/proc/self/fd").iterdir()]
     return (
-        len(threads) == 1
-        and not any(file.startswith(RUNTIME_NODES) for file in files)
+        threading.active_count() == 1
+        and not has_opened_device()
         and before == [item.read() for item in watched]
     )
