@@ -147,6 +147,16 @@ def test_decays_whose_running_sum_overflows_leave_only_their_own_heads_unjudged(
     assert checks[0].judged_share() > 0.25
 
 
+def test_a_state_that_overflows_when_read_before_its_decay_is_not_judged():
+    sample = replace(OPS["ssm_scan"].sample((128, 4, 64), 8, "limit", phase="decode"), aim="states")
+    registry.load()
+    case, own, checks = drawn("ssm_scan", sample)
+    provider = registry.PROVIDERS["ssm_scan", "torch"]
+    output = bind(provider, case, list(own.values()), None)(*own.values())
+    assert (output.isinf() & (checks[0].value.abs() < 1e38)).any()
+    assert checks[0].compare(output.double()).wrong is None
+
+
 class Waits(TorchDispatchMode):
     """Counts the ops that would make the host wait for a GPU."""
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
 from bench.lazy import torch
@@ -101,7 +102,10 @@ class SsmScan(Scan):
 
         operands = peak(x.amax(-1)) * peak(step) * peak(b.amax(-1)) * peak(c.sum(-1))
         held = initial.amax((-2, -1)) + most[1].amax((-2, -1)) + batch.peak(most[0].amax(-1))
+        # A kernel may read a state before it applies the decay.
+        undecayed = initial.amax((-2, -1)) * peak(c.sum(-1))
         floor = precision.floor(batch.lengths[:, None] + 2, operands + held + d.T)
+        floor.masked_fill_(undecayed >= FLOAT32.max, math.inf)
         growth, floor = growth[..., None], floor[..., None]
         slack = most[0] * growth[batch.sequence] - sizes[0] + floor[batch.sequence]
         slack += 4 * FLOAT32.unit * d * x
