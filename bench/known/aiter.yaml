@@ -22,7 +22,7 @@ x-zero-scale: &zero-scale
 x-zero-rows: &zero-rows {values: [blank, zeros, subnormal, tiny, bits]}
 x-misaligned: &misaligned
   <<: *aiter
-  case: add_rms_norm/aiter.triton/*
+  case: [rms_norm/aiter.triton/*, add_rms_norm/aiter.triton/*]
   arch: ["sm_*"]
   kind: exception
   message: misaligned address
@@ -75,9 +75,10 @@ known_failures:
       - block_scaled_matmul/aiter.triton/*
       - rotary_embedding/aiter.triton/*
       - cache_write/aiter.triton/*
+      - rms_norm/aiter.triton/*
     when: {layout: far}
 
-  - {<<: *misaligned, when: {layout: [x.offset, residual.offset]}}
+  - {<<: *misaligned, when: {layout: [x.offset, x.padded, residual.offset]}}
   - {<<: *misaligned, when: {width: at least 16385 and not a multiple of 8}}
 
   # The HIP kernels.

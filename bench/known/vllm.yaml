@@ -137,7 +137,10 @@ known_failures:
     when: {layout: a.far}
   - <<: *wrap
     case: ssm_scan/vllm.decode*/*
-    when: {layout: [x.far, dt.far, b.far, c.far]}
+    when: {layout: [x.far, dt.far, b.far, c.far, gate.far]}
+  - <<: *wrap
+    case: causal_conv1d/vllm.decode/*
+    when: {layout: x.far, param: {drafts: 0}}
   - <<: *wrap
     case: cache_write/vllm.latent/*
     when: {layout: key_cache.far}

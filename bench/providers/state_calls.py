@@ -20,7 +20,9 @@ CHUNKED: dict[str, Any] = {
 CONV_LAYOUTS = {
     "x": limits.SEPARATE_ROWS,
     "states": (*limits.SEPARATE_ROWS, "transposed"),
-    **dict.fromkeys(("weight", "bias", "offsets", "slots", "resumes"), limits.CONTIGUOUS),
+    **dict.fromkeys(
+        ("weight", "bias", "offsets", "slots", "resumes", "accepted"), limits.CONTIGUOUS
+    ),
 }
 
 

@@ -83,6 +83,24 @@ for _kind, _name, _function, _where in (
 ):
     _conv_fault(_kind, name=_name, function=_function, where=_where)
 
+
+def _one_draft_accepted(*arguments: Any, **drafts: Any) -> Any:
+    drafts = {name: torch.ones_like(accepted) for name, accepted in drafts.items()}
+    return state.causal_conv1d(*arguments, **drafts)
+
+
+def _short_draft_clears_the_rest(*arguments: Any, **drafts: Any) -> Any:
+    _, weight, states, offsets, slots = arguments[:5]
+    output = state.causal_conv1d(*arguments, **drafts)
+    rows = torch.arange(states.shape[1], device=states.device)
+    unused = rows >= weight.shape[1] - 2 + offsets.diff()[:, None]
+    state.store_states(states, slots, states[slots].masked_fill(unused[..., None], 0))
+    return output
+
+
+fault(8, CONV, "one_draft_accepted", _one_draft_accepted, "drafts", features=["drafts"])
+fault(6, CONV, "short_draft_clears", _short_draft_clears_the_rest, "drafts", features=["drafts"])
+
 correct(
     CONV,
     "rounds_products",
@@ -231,7 +249,8 @@ for _op in _SCANS:
         where="bfloat16.*300x4x64-exact",
         **_ROUNDS_OPERANDS,
     )
-    _sound = partial(correct, _op, features=_SCAN_FEATURES)
+    _features = (*_SCAN_FEATURES, "gated") if _op == SSM else _SCAN_FEATURES
+    _sound = partial(correct, _op, features=_features)
     _sound("token_by_token", advancing(_op, _one_token, chunk=1))
     _sound("long_chunks", advancing(_op, _SCANS[_op][1], chunk=256))
     _sound("rounds_operands", _rounding_operands(_op, 64), **_ROUNDS_OPERANDS)
@@ -249,6 +268,11 @@ def _step_overflows(x: Tensor, dt: Tensor, *rest: Any, **features: Any) -> Any:
     return state.ssm_scan(x, dt.masked_fill(dt > 88, torch.inf), *rest, **features)
 
 
+def _gates_by_the_first_token(*arguments: Any, gate: Tensor | None = None) -> Any:
+    return state.ssm_scan(*arguments, gate=None if gate is None else gate[:1])
+
+
+fault(7, SSM, "first_tokens_gate", _gates_by_the_first_token, "gated", features=["gated"])
 fault(1, DELTA, "chunk_not_solved", advancing(DELTA, _unsolved), "300x4", features=_SCAN_FEATURES)
 fault(
     2,

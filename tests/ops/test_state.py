@@ -47,7 +47,9 @@ def ssm_token(given, params, row, state):
     x, step = given["x"][row], (given["dt"][row] + given["dt_bias"]).exp().log1p()
     state = (step * given["a"]).exp()[:, None, None] * state
     state = state + torch.einsum("h,hp,hn->hpn", step, x, b)
-    return torch.einsum("hpn,hn->hp", state, c) + given["d"][:, None] * x, state
+    output = torch.einsum("hpn,hn->hp", state, c) + given["d"][:, None] * x
+    gain = torch.nn.functional.silu(given["gate"][row]) if params["gated"] else 1
+    return gain * output, state
 
 
 def delta_token(given, params, row, state):
@@ -87,6 +89,31 @@ def assert_oracle_follows(op, sample, token):
 def test_the_convolutions_oracle_follows_its_definition(tokens, taps, biased, batch):
     sample = Sample((tokens, 3), {"taps": taps, "biased": biased, **batch})
     assert_oracle_follows("causal_conv1d", sample, conv_token)
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 40), st.integers(2, 8), st.integers(1, 8), st.booleans())
+def test_a_slot_of_drafts_can_resume_after_any_of_them(tokens, taps, drafts, padding):
+    sample = Sample((tokens, 3), {"taps": taps, "drafts": drafts, "padding": padding})
+    _, own, (output, pool) = drawn("causal_conv1d", sample)
+    given = {name: t.double() if t.is_floating_point() else t for name, t in own.items()}
+    for sequence, (start, stop) in enumerate(pairwise(given["offsets"].tolist())):
+        if (slot := given["slots"][sequence]) < 0:
+            continue
+        state = given["states"][slot, given["accepted"][sequence] - 1 :][: taps - 1]
+        for count, row in enumerate(range(start, stop)):
+            result, state = conv_token(given, {}, row, state)
+            torch.testing.assert_close(output.value[row], result, rtol=1e-9, atol=1e-9)
+            assert pool.value[slot, count:][: taps - 1].equal(state)
+        end = taps - 2 + stop - start
+        assert pool.value[slot, end:].equal(given["states"][slot, end:])
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 40), st.sampled_from([0, 2]), batches)
+def test_the_oracle_follows_a_gate(tokens, drafts, batch):
+    sample = OPS["ssm_scan"].sample((tokens, 4, 3), 5, drafts=drafts, gated=1, **batch)
+    assert_oracle_follows("ssm_scan", sample, ssm_token)
 
 
 @pytest.mark.parametrize(("op", "token"), [("ssm_scan", ssm_token), ("gated_delta", delta_token)])
@@ -148,13 +175,16 @@ def test_decays_whose_running_sum_overflows_leave_only_their_own_heads_unjudged(
 
 
 def test_a_state_that_overflows_when_read_before_its_decay_is_not_judged():
-    sample = replace(OPS["ssm_scan"].sample((128, 4, 64), 8, "limit", phase="decode"), aim="states")
+    sample = OPS["ssm_scan"].sample((40, 4, 8), 8, phase="decode")
     registry.load()
-    case, own, checks = drawn("ssm_scan", sample)
+    case, own, _ = drawn("ssm_scan", sample)
+    own["states"].fill_(1e38), own["c"].fill_(1), own["a"].fill_(-4), own["dt"].fill_(8)
+    everyone = {name: tensor[None].clone() for name, tensor in own.items()}
+    check = expect(case, Payload(case.sample, everyone, {}), 0, Departures())[0]
     provider = registry.PROVIDERS["ssm_scan", "torch"]
     output = bind(provider, case, list(own.values()), None)(*own.values())
-    assert (output.isinf() & (checks[0].value.abs() < 1e38)).any()
-    assert checks[0].compare(output.double()).wrong is None
+    assert output.isinf().all() and (check.value.abs() < 1e38).all()
+    assert check.compare(output.double()).wrong is None
 
 
 class Waits(TorchDispatchMode):

@@ -25,6 +25,7 @@ BATCH_PARAMS = {
     "spare": Integer(1, 1 << 16, default=3, passed=False),
     "padding": Flag(default=False, passed=False, feature=True),
 }
+DRAFTS = Integer(0, 8, default=0, passed=False, feature=True)
 BATCH_TENSORS = {
     "offsets": Index("sequences+1", encoding="int32", distinct=True),
     "slots": Index("sequences", encoding="int32", distinct=True),
@@ -67,12 +68,14 @@ class Stateful(Op):
         turn = torch.arange(count) + bits.integers((), 0, 5)
         if sizes["padding"] and count > 1:
             taken[(turn % 6 == 0) & (torch.arange(count) > 0) | (turn == turn[-1])] = PADDING
-        slots = taken.gather(1, bits.integers((count, 1), 0, taken.shape[1] - 1)).flatten()
+        last_accepted = bits.integers((count, 1), 0, taken.shape[1] - 1)
+        slots = taken.gather(1, last_accepted).flatten()
         resumes = (turn % 3 != 1) | (sizes["phase"] == "decode")
         # A slot that is handed out anew still holds anything at all.
         drawn["states"][0, slots[~resumes & (slots != PADDING)]] = math.nan
         offsets = torch.tensor([0, *accumulate(lengths)])
-        arranged = {"offsets": offsets, "slots": slots, "resumes": resumes, "draft_slots": taken}
+        arranged = {"offsets": offsets, "slots": slots, "resumes": resumes}
+        arranged |= {"draft_slots": taken, "accepted": last_accepted.flatten() + 1}
         return {name: values[None] for name, values in arranged.items()}
 
 
@@ -109,7 +112,7 @@ def _distinct_slots(count: int, pool: int, bits: Bits) -> torch.Tensor:
 class Batch:
     """The sequences as an oracle works on them, one after the other.
 
-    Padding is left out. Each beginning of a draft is a sequence, since its state is stored.
+    Padding is left out. With `draft_slots`, each beginning of a draft is a sequence of its own.
     """
 
     lengths: torch.Tensor

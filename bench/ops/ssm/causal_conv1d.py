@@ -11,8 +11,17 @@ from bench.ops.checks import Expected
 from bench.ops.parameters import Flag, Integer, Word
 from bench.ops.problem import Problem
 from bench.ops.slicing import Slicing
-from bench.ops.ssm.batches import BATCH_PARAMS, BATCH_TENSORS, TOKENS, Batch, Stateful, batch_params
-from bench.ops.tensors import Dim, Input, Output, Sizes, State, Weight
+from bench.ops.ssm.batches import (
+    BATCH_PARAMS,
+    BATCH_TENSORS,
+    DRAFTS,
+    PADDING,
+    TOKENS,
+    Batch,
+    Stateful,
+    batch_params,
+)
+from bench.ops.tensors import Dim, Index, Input, Output, Sizes, State, Weight
 from bench.served import Model, Step
 
 STEEPEST_SILU = 1.1
@@ -22,7 +31,8 @@ class CausalConv1d(Stateful):
     """causal_conv1d(x, weight, states, offsets, slots, resumes, activation).
 
     Each channel of each sequence is filtered over its last `taps` inputs, the newest last. A slot
-    holds the inputs before the sequence's first, and is left with those before its next.
+    holds the inputs before the sequence's first, and is left with those before its next. With
+    drafts it holds a longer run, in which the `accepted` tokens of the last step say where to read.
     """
 
     name = "causal_conv1d"
@@ -32,6 +42,7 @@ class CausalConv1d(Stateful):
         "activation": Word(("silu", "none"), default="silu"),
         "biased": Flag(default=False, passed=False, feature=True),
         **BATCH_PARAMS,
+        "drafts": DRAFTS,
     }
     tensors: ClassVar = {
         "x": Input("tokens channels"),
@@ -39,6 +50,7 @@ class CausalConv1d(Stateful):
         "states": State("pool history channels", indexed=True),
         **BATCH_TENSORS,
         "bias": Weight("channels", when="biased"),
+        "accepted": Index("sequences", encoding="int32", when="drafts"),
     }
     outputs: ClassVar = {"output": Output("tokens channels")}
     intermediates = ("products",)
@@ -49,6 +61,7 @@ class CausalConv1d(Stateful):
             Sample((9, 2064), {"phase": "decode"}),
             Sample((249, 64), {"batch": 4}),
             Sample((30, 4096), {"batch": 10, "biased": True, "padding": True}),
+            Sample((11, 2064), {"phase": "decode", "drafts": 3}),
         ]
 
     def rotation(self, extent: Shape) -> list[Sample]:
@@ -59,6 +72,7 @@ class CausalConv1d(Stateful):
             {"taps": 3, "activation": "none", "biased": True, "batch": 2},
             {"taps": 2, "biased": True, "phase": "decode", "padding": True},
             {"taps": 5, "batch": 9, "padding": True},
+            {"phase": "decode", "drafts": 3},
         )
         return [Sample((max(math.prod(rows), 1), width), way) for way in ways]
 
@@ -66,14 +80,19 @@ class CausalConv1d(Stateful):
         return [
             *(Sample((40, 96), {"taps": taps, "batch": 9}) for taps in range(2, 9)),
             *(Sample((5, 96), {"taps": taps, "phase": "decode"}) for taps in range(2, 9)),
+            *(
+                Sample((37, 96), {"taps": taps, "phase": "decode", "drafts": drafts})
+                for taps, drafts in ((2, 8), (3, 1), (4, 2), (4, 6), (5, 4), (6, 3), (7, 5), (8, 2))
+            ),
             Sample((9000, 16), {"batch": 1024}),
             Sample((66_000, 2), {"phase": "decode"}),
             Sample((12, 128), {"phase": "decode"}, layouts={"states": "far"}),
+            Sample((12, 128), {"phase": "decode", "drafts": 2}, layouts={"states": "far"}),
         ]
 
     def model_calls(self, model: Model, step: Step) -> dict[str, Sample]:
         layer = model.mamba or model.delta
-        if layer is None or step.phase == "draft":
+        if layer is None:
             return {}
         params = {"taps": layer.taps, "biased": layer is model.mamba, **batch_params(step)}
         layouts = {"x": layer.views["conv"]}
@@ -81,7 +100,7 @@ class CausalConv1d(Stateful):
 
     def sizes(self, sample: Sample) -> Sizes:
         sizes = super().sizes(sample)
-        return {**sizes, "history": sizes["taps"] - 1}
+        return {**sizes, "history": sizes["taps"] - 2 + max(sizes["drafts"], 1)}
 
     def oracle_elements(self, sample: Sample) -> int:
         sizes = self.sizes(sample)
@@ -94,7 +113,11 @@ class CausalConv1d(Stateful):
         firsts = batch.starts + history * torch.arange(len(batch.starts))
         window = firsts[batch.sequence] + batch.position
         inputs = x.new_empty(len(window) + history * len(firsts), x.shape[1])
-        inputs[firsts[:, None] + torch.arange(history)] = batch.initial_states(problem)
+        past = held = batch.initial_states(problem)
+        if drafted := "accepted" in problem.inputs:
+            accepted = problem.own("accepted")[problem.own("slots") != PADDING, None]
+            past = held[torch.arange(len(held))[:, None], accepted - 1 + torch.arange(history)]
+        inputs[firsts[:, None] + torch.arange(history)] = past
         inputs[window + history] = x[batch.source]
 
         bias = problem.own("bias") if "bias" in problem.inputs else x.new_zeros(x.shape[1])
@@ -112,7 +135,10 @@ class CausalConv1d(Stateful):
             total, _, error = gated_product(torch.ones_like(total), total, problem)
             slack = STEEPEST_SILU * slack + error
 
-        kept = inputs[(firsts + batch.lengths)[:, None] + torch.arange(history)]
+        # Any draft may be rejected, so a slot of drafts drops only its oldest input.
+        ends = (firsts + history + batch.lengths)[:, None]
+        rows = (firsts[:, None] + 1 if drafted else ends - history) + torch.arange(held.shape[1])
+        kept = torch.where((rows < ends)[..., None], inputs[rows.minimum(ends - 1)], held)
         return (
             batch.in_rows(problem.rounded(total, slack), len(x)),
             problem.written_at("states", batch.writes, problem.copied(kept)),

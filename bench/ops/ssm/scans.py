@@ -15,7 +15,15 @@ from bench.ops.checks import Expected
 from bench.ops.contract import round_up
 from bench.ops.parameters import Integer, Word
 from bench.ops.problem import Problem
-from bench.ops.ssm.batches import BATCH_PARAMS, BATCH_TENSORS, TOKENS, Batch, Stateful, batch_params
+from bench.ops.ssm.batches import (
+    BATCH_PARAMS,
+    BATCH_TENSORS,
+    DRAFTS,
+    TOKENS,
+    Batch,
+    Stateful,
+    batch_params,
+)
 from bench.ops.ssm.recurrence import CHUNK
 from bench.ops.tensors import Dim, Index, Output, Sizes, State
 from bench.served import Step
@@ -29,7 +37,7 @@ SCAN_PARAMS = {
     "depth": Integer(1, 256, passed=False),
     "cache": Word(("float32", "dtype"), default="float32", passed=False),
     **BATCH_PARAMS,
-    "drafts": Integer(0, 8, default=0, passed=False, feature=True),
+    "drafts": DRAFTS,
 }
 STATE_TENSORS = {
     "states": State(

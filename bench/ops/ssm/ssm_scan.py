@@ -1,13 +1,16 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from bench.lazy import torch
-from bench.model.cases import Sample
+from bench.model.cases import Sample, Shape
 from bench.numerics.bits import Bits
 from bench.numerics.formats import FLOAT32
+from bench.ops.bounds.exponentials import gated_product
 from bench.ops.checks import Expected
+from bench.ops.parameters import Flag
 from bench.ops.problem import Problem
 from bench.ops.slicing import Slicing
 from bench.ops.ssm import scans
@@ -29,11 +32,12 @@ class SsmScan(Scan):
     """ssm_scan(x, dt, b, c, a, d, dt_bias, states, offsets, slots, resumes): Mamba2's scan.
 
     With step = softplus(dt + dt_bias), each token makes state = exp(step * a) * state +
-    step * outer(x, b), and gives state @ c + d * x. No `a` is positive.
+    step * outer(x, b), and gives state @ c + d * x. No `a` is positive. A `gate`
+    multiplies the output by its SiLU.
     """
 
     name = "ssm_scan"
-    params = SCAN_PARAMS
+    params: ClassVar = {**SCAN_PARAMS, "gated": Flag(default=False, passed=False, feature=True)}
     tensors: ClassVar = {
         "x": Input("tokens heads head", span="head"),
         "dt": Input("tokens heads"),
@@ -43,11 +47,16 @@ class SsmScan(Scan):
         "d": _FOR_EACH_HEAD,
         "dt_bias": _FOR_EACH_HEAD,
         **STATE_TENSORS,
+        "gate": Input("tokens heads head", span="head", when="gated"),
     }
     slicings = (Slicing("heads", whole="b c"),)
 
     def own_params(self, depth: int) -> dict[str, Any]:
         return {}
+
+    def rotation(self, extent: Shape) -> list[Sample]:
+        usual = super().rotation(extent)
+        return [*usual, *(replace(s, params={**s.params, "gated": True}) for s in usual[::4])]
 
     def model_calls(self, model: Model, step: Step) -> dict[str, Sample]:
         if (layer := model.mamba) is None:
@@ -109,5 +118,10 @@ class SsmScan(Scan):
         growth, floor = growth[..., None], floor[..., None]
         slack = most[0] * growth[batch.sequence] - sizes[0] + floor[batch.sequence]
         slack += 4 * FLOAT32.unit * d * x
+        if "gate" in problem.inputs:
+            gate = problem.own("gate")[batch.source]
+            error = gated_product(output.abs() + slack, gate, problem)[2]
+            silu, output, _ = gated_product(output, gate, problem)
+            slack = slack * silu.abs() + error
         state_slack = most[1].mul_(growth[..., None]).sub_(sizes[1]).add_(floor[..., None])
         return scans.results(problem, batch, (output, slack), (states, state_slack))

@@ -56,7 +56,11 @@ def group_quant_through_vllm(*_: object) -> Any:
     return _vllm().rocm_aiter_ops.group_fp8_quant
 
 
-@triton("group_quant", setup=_triton_groups, domain=Domain(row_axes=[1]))
+@triton(
+    "group_quant",
+    setup=_triton_groups,
+    domain=Domain(sizes={"group_size": limits.POWERS_OF_TWO}, row_axes=[1]),
+)
 def group_quant_triton(x: Tensor, group_size: int) -> Any:
     # It quantises attention's output, head by head. A ragged row can only be a single head.
     heads = x.unsqueeze(1) if x.shape[1] % group_size else calls.split_heads(x, group_size)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 _hip = module("rope")
 _triton = module("triton.rope.rope")
 _LAYOUT = {"reuse_freqs_front_part": True, "nope_first": False}
-_POWERS_OF_TWO = [1 << n for n in range(15)]
 
 
 def _turning(x: Tensor, cos_sin: Tensor, head_size: int) -> Tensor:
@@ -47,7 +46,7 @@ def rotary_embedding(
     setup=_triton,
     departures=departures.IN_PLACE,
     domain=Domain(
-        sizes=dict.fromkeys(("head", "part"), _POWERS_OF_TWO),
+        sizes=dict.fromkeys(("head", "part"), limits.POWERS_OF_TWO),
         layouts=limits.NO_BROADCAST,
         row_axes=[1],
     ),

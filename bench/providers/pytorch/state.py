@@ -57,7 +57,22 @@ def filtered(
     return products, rows_of(upto(history.shape[0])[:, None], offsets[1:, None] - kept + upto(kept))
 
 
-@provider("causal_conv1d", name="torch", features=["biased", "padding"])
+def accepted_history(held: Tensor, accepted: Tensor, count: int) -> Tensor:
+    rows = accepted[:, None].long() - 1 + torch.arange(count, device=held.device)
+    return held.gather(1, rows[..., None].expand(-1, -1, held.shape[2]))
+
+
+def with_drafts(held: Tensor, history: Tensor, x: Tensor, offsets: Tensor) -> Tensor:
+    """Each slot's next inputs: its history but for the oldest, its tokens, and then as before."""
+    kept = history.shape[1] - 1
+    rows = offsets[:-1, None] + torch.arange(held.shape[1] - kept, device=x.device)
+    drafts = torch.where(
+        (rows < offsets[1:, None])[..., None], x[rows.clamp_max(x.shape[0] - 1)], held[:, kept:]
+    )
+    return torch.cat([history[:, 1:], drafts], 1)
+
+
+@provider("causal_conv1d", name="torch", features=["biased", "padding", "drafts"])
 def causal_conv1d(
     x: Tensor,
     weight: Tensor,
@@ -67,9 +82,13 @@ def causal_conv1d(
     resumes: Tensor,
     activation: str,
     bias: Tensor | None = None,
+    accepted: Tensor | None = None,
 ) -> Tensor:
-    products, history = filtered(x, weight, initial_states(states, slots, resumes), offsets)
-    store_states(states, slots, history)
+    held = initial_states(states, slots, resumes)
+    history = held if accepted is None else accepted_history(held, accepted, weight.shape[1] - 1)
+    products, latest = filtered(x, weight, history, offsets)
+    kept = latest if accepted is None else with_drafts(held, history, x, offsets)
+    store_states(states, slots, kept)
     total = sum(products[1:], products[0] if bias is None else products[0] + bias)
     return (torch.nn.functional.silu(total) if activation == "silu" else total).to(x.dtype)
 
@@ -181,11 +200,13 @@ def ssm_scan(
     dt_bias: Tensor,
     *batch: Tensor,
     draft_slots: Tensor | None = None,
+    gate: Tensor | None = None,
     run: Callable[..., Tensor] = _chunked_scan,
 ) -> Tensor:
     step = torch.nn.functional.softplus(dt + dt_bias).unsqueeze(-1)
     read = run((step * a[:, None], step * x, b, c), *batch, draft_slots=draft_slots)
-    return (read + d[:, None] * x).to(x.dtype)
+    output = read + d[:, None] * x
+    return (output if gate is None else output * torch.nn.functional.silu(gate.float())).to(x.dtype)
 
 
 def gated_delta(
@@ -211,7 +232,7 @@ def gated_delta(
 
 
 # A ragged batch is walked on the host, which neither a graph nor the compiler can follow.
-provider("ssm_scan", "torch", modes=["eager"], features=["padding", "drafts"])(ssm_scan)
+provider("ssm_scan", "torch", modes=["eager"], features=["padding", "drafts", "gated"])(ssm_scan)
 provider("gated_delta", "torch", modes=["eager"], features=["padding", "drafts", "lanes"])(
     gated_delta
 )

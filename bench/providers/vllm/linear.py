@@ -97,6 +97,23 @@ def triton(a: Tensor, b: Tensor, *scales_and_dtype: Any, bias: Tensor | None = N
     return _triton_scaled().triton_scaled_mm(a, b.T, *scales_and_dtype, bias)
 
 
+@_triton(
+    "scaled_matmul",
+    name="vllm.triton.descriptors",
+    platforms=("cuda",),
+    setup=_triton_scaled,
+    features=SCALED_FEATURES,
+    departures=departures.fp8_matmul,
+    domain=replace(
+        limits.whole_tiles(16, 1, rows=at_least(1)),
+        layouts=dict.fromkeys(("a", "a_scales", "b_scales", "bias"), limits.ALIGNED)
+        | {"b": (*limits.ALIGNED, "transposed")},
+    ),
+)
+def descriptors(a: Tensor, b: Tensor, *scales_and_dtype: Any, bias: Tensor | None = None) -> Any:
+    return _triton_scaled().triton_scaled_mm(a, b.T, *scales_and_dtype, bias, use_td=True)
+
+
 @_kernel(
     "scaled_matmul",
     name="vllm.skinny",

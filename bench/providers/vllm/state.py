@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bench.providers import limits
 from bench.providers.evidence import launched
-from bench.providers.pytorch.state import initial_states
+from bench.providers.pytorch.state import initial_states, store_states
 from bench.providers.state_calls import (
     CHUNKED,
     CONV_LAYOUTS,
@@ -34,14 +34,10 @@ _kda = module("third_party.flash_linear_attention.ops.kda")
 _triton = partial(vllm_provider, platforms=limits.GPUS, evidence=launched("vllm"))
 _prefill = partial(_triton, name="vllm.prefill", modes=("eager",))
 _decode = partial(_triton, name="vllm.decode", modes=limits.UNCOMPILED)
-_CONV: dict[str, Any] = {
-    "setup": _conv,
-    "features": ("biased", "padding"),
-    "departures": {"rounds": ("products",)},
-}
+_CONV: dict[str, Any] = {"setup": _conv, "departures": {"rounds": ("products",)}}
 _INDICES = dict.fromkeys(("offsets", "slots", "resumes", "draft_slots"), limits.CONTIGUOUS)
 _SCAN_LAYOUTS = {
-    **dict.fromkeys(("x", "dt", "b", "c"), (*limits.SEPARATE_ROWS, "packed")),
+    **dict.fromkeys(("x", "dt", "b", "c", "gate"), (*limits.SEPARATE_ROWS, "packed")),
     **dict.fromkeys(("a", "d", "dt_bias"), limits.CONTIGUOUS),
     "states": (*limits.CONTIGUOUS, "far"),
     **_INDICES,
@@ -55,7 +51,12 @@ _DELTA_LAYOUTS = {
 }
 
 
-@_prefill("causal_conv1d", domain=in_phase("prefill", CONV_LAYOUTS, taps=range(2, 8)), **_CONV)
+@_prefill(
+    "causal_conv1d",
+    features=("biased", "padding"),
+    domain=in_phase("prefill", CONV_LAYOUTS, taps=range(2, 8)),
+    **_CONV,
+)
 def convolve_prefill(
     x: Tensor, weight: Tensor, states: Tensor, *rest: Any, bias: Tensor | None = None
 ) -> Any:
@@ -65,11 +66,21 @@ def convolve_prefill(
     return convolve(x.T, weight, bias, states.mT, *batch, activation_name(activation)).T
 
 
-@_decode("causal_conv1d", domain=in_phase("decode", CONV_LAYOUTS, taps=range(2, 8)), **_CONV)
+@_decode(
+    "causal_conv1d",
+    features=("biased", "padding", "drafts"),
+    domain=in_phase("decode", CONV_LAYOUTS, taps=range(2, 8)),
+    **_CONV,
+)
 def convolve_decode(
-    x: Tensor, weight: Tensor, states: Tensor, *rest: Any, bias: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    states: Tensor,
+    *rest: Any,
+    bias: Tensor | None = None,
+    accepted: Tensor | None = None,
 ) -> Any:
-    _, slots, _, activation = rest
+    offsets, slots, _, activation = rest
     return _conv().causal_conv1d_update(
         x,
         states.mT,
@@ -77,6 +88,9 @@ def convolve_decode(
         bias,
         activation_name(activation),
         conv_state_indices=slots.clamp_min(0),
+        num_accepted_tokens=accepted,
+        query_start_loc=None if accepted is None else offsets,
+        max_query_len=states.shape[1] - weight.shape[1] + 2,
         out=x.new_empty(x.shape),
     )
 
@@ -113,35 +127,52 @@ def _slots(slots: Tensor, draft_slots: Tensor | None) -> tuple[Tensor, Tensor | 
     return draft_slots.clamp_min(0), accepted
 
 
-def _scan_decode(untied: bool, *tensors: Tensor, draft_slots: Tensor | None = None) -> Tensor:
-    x, dt, b, c, a, d, dt_bias, states, offsets, slots, _ = tensors
+def _step(*tensors: Tensor, gate: Tensor | None, untied: bool = False, **batch: Any) -> Tensor:
+    x, dt, b, c, a, d, dt_bias, states = tensors
     per_channel = for_each_channel(x, dt, a, d, dt_bias, b.shape[-1])
     if untied:  # As Mamba1 stores them, for which the kernel has other code.
         per_channel |= {
             name: per_channel[name].contiguous() for name in ("dt", "A", "D", "dt_bias")
         }
-    (indices, accepted), output = _slots(slots, draft_slots), x.new_empty(x.shape)
-    _scan_step().selective_state_update(
-        states,
-        x,
-        B=b,
-        C=c,
-        **per_channel,
+    output, update = x.new_empty(x.shape), _scan_step().selective_state_update
+    update(states, x, B=b, C=c, z=gate, out=output, **per_channel, **batch)
+    return output
+
+
+def _scan_decode(
+    untied: bool, *tensors: Tensor, draft_slots: Tensor | None = None, gate: Tensor | None = None
+) -> Tensor:
+    *given, offsets, slots, _ = tensors
+    indices, accepted = _slots(slots, draft_slots)
+    return _step(
+        *given,
+        gate=gate,
+        untied=untied,
         state_batch_indices=indices,
-        out=output,
         num_accepted_tokens=accepted,
         cu_seqlens=None if accepted is None else offsets,
     )
+
+
+def _scan_gathered(*tensors: Tensor, gate: Tensor | None = None) -> Tensor:
+    """Without slots, the kernel takes one state for each row."""
+    *given, states, _, slots, resumes = tensors
+    gathered = initial_states(states, slots, resumes)
+    output = _step(*given, gathered, gate=gate)
+    store_states(states, slots, gathered)
     return output
 
 
 _SCAN_STEP: dict[str, Any] = {
     "setup": _scan_step,
-    "features": ("padding", "drafts"),
+    "features": ("padding", "drafts", "gated"),
     "domain": in_phase("decode", _SCAN_LAYOUTS),
 }
 _decode("ssm_scan", **_SCAN_STEP)(partial(_scan_decode, False))
 _decode("ssm_scan", name="vllm.decode.untied", **_SCAN_STEP)(partial(_scan_decode, True))
+_decode("ssm_scan", name="vllm.decode.gathered", **_SCAN_STEP | {"features": ("gated",)})(
+    _scan_gathered
+)
 
 
 @_prefill(
