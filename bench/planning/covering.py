@@ -145,6 +145,12 @@ def _each_variant(op: Op, extent: Shape, **how: Any) -> Iterator[Probe]:
     yield from (Probe(sample, **how) for sample in further)
 
 
+def _widest(op: Op, dtypes: Sequence[str] = DTYPES, **traits: Any) -> Probe:
+    """Kernels loop over rows too wide for one tile, in code with strides and casts of its own."""
+    width = max(width for width in WIDTHS if width <= op.max_width and width % 16 == 0)
+    return Probe((3, width), traits=traits, variant=0, spread="one", dtypes=dtypes)
+
+
 def _values(op: Op) -> Iterator[Probe]:
     for pattern in PATTERNS:
         traits = {"values": pattern}
@@ -168,6 +174,9 @@ def _values(op: Op) -> Iterator[Probe]:
             yield from _each_variant(op, (10, 120), traits={"values": pattern}, spread="dtypes")
         for name in patterned(op, op.upstream()[0])[1:]:
             yield Probe(EVEN, traits={"values": "comb", "aim": name}, spread="one")
+        # The bound of so long a sum hides a rounding to float16, but not an overflow.
+        for number, name in enumerate(patterned(op, op.upstream()[0])):
+            yield _widest(op, DTYPES[1:], values="large", aim=name if number else "")
 
 
 def _sizes(op: Op) -> Iterator[Probe]:
@@ -248,11 +257,9 @@ def _memory(op: Op) -> Iterator[Probe]:
             yield Probe(CUBE, traits={"layouts": {name: layout}})
         for extent in ((12, 1, 128), (1, 128), (12, 1)):
             yield Probe(extent, traits={"layouts": {name: "singleton"}})
-    # Kernels loop over rows that are too wide for one tile, in code with strides of its own.
-    widest = max(width for width in WIDTHS if width <= op.max_width and width % 16 == 0)
     for name in names:
         if not isinstance(op.signature[name], Weight | Index):
-            yield Probe((3, widest), traits={"layouts": {name: "sliced"}}, variant=0, spread="one")
+            yield _widest(op, layouts={name: "sliced"})
     names = [name for name in names if not op.signature[name].when]
     for layout in VIEWS_3D:
         layouts = dict.fromkeys(names, layout)

@@ -38,6 +38,17 @@ fault(
     r"x\d{4,}-.*x\.sliced",
 )
 fault(
+    2,
+    NORM,
+    "wide_rows_narrow_the_weight",
+    _second_kernel(
+        NORM,
+        lambda x, *_: x.shape[-1] > 1 << 15,
+        lambda x, residual, weight, eps: CORRECT[NORM](x, residual, weight.half().to(x), eps),
+    ),
+    r"x65536-large\.weight",
+)
+fault(
     4,
     NORM,
     "tail_of_many_ragged_rows",
