@@ -50,7 +50,7 @@ def fate_of(mutant: Mutant, sides: Mapping[str, Standing], label: str) -> Fate:
         group = Group.SAME_CODE
     else:
         group = Group.UNTRIED
-    reached = {name: side.reaches(mutant) for name, side in sides.items()}
+    reached = {n: bool(kills[n] or passes[n]) or side.reaches(mutant) for n, side in sides.items()}
     return Fate(mutant, group, kills, passes, finished, reached, label)
 
 
@@ -109,6 +109,8 @@ def summary(
     for side in SIDES:
         unreached = sum(not fate.reached[side] for fate in differing)
         yield f"Misses of the {side} in branches that none of its checks takes: {unreached}."
+    untaken = sum(f.group == Group.SAME_CODE and not any(f.reached.values()) for f in fates)
+    yield f"Mutants that are set aside in branches that neither side takes: {untaken}."
     if fresh := [fate for fate in fates if fate.mutant.id not in studied]:
         yield "\nWithout the mutants of seed 0, which were read in order to close gaps:\n"
         yield from _table(["", *_SCORE], [_score("All", fresh)])

@@ -47,6 +47,8 @@ class Standing:
             return []
         done = {each.check for each in self.ledger.settled(self.kernel, self.side, mutant.id)}
         untried = (check for check in among if check in self.green and check not in done)
+        if mutant.rule == "narrow-type" and not self.reaches(mutant):
+            return list(untried)  # A cast that changes nothing leaves no trace of its block.
         return [check for check in untried if self._compiles(check, mutant.block)]
 
     def reaches(self, mutant: Mutant) -> bool:

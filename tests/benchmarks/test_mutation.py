@@ -151,6 +151,12 @@ def test_the_code_is_the_same_only_if_it_is_in_every_check_of_both_sides(scene):
     assert scene.fate().group == Group.SAME_CODE
 
 
+def test_a_narrowed_cast_is_tried_even_if_the_original_left_no_code(scene):
+    only_narrow = Standing(scene.ledger, scene.folder, "copy", "bench", "c")
+    (cast,) = (m for m in MUTANTS if m.how == "float16" and m.block == IN_THE_BRANCH.block)
+    assert (only_narrow.pending(cast, "c"), only_narrow.pending(IN_THE_BRANCH, "c")) == (["c"], [])
+
+
 def test_a_label_sets_a_survivor_aside_but_no_killed_mutant(scene):
     scene.add("bench", "a", Status.PASSED)
     assert (scene.fate().group, scene.fate("why").group) == (Group.DIFFERS, Group.LABELLED)
