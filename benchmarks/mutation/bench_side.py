@@ -47,6 +47,7 @@ def _traits(case: Case) -> set[object]:
     named = [(name, repr(value)) for name, value in (sample.params | sample.layouts).items()]
     width = sample.shape[-1].bit_length() // 4
     crossed = [(case.dtype, sample.values), (case.dtype, width), (bool(sample.layouts), width)]
+    crossed += [(sample.values, sample.aim, width)] if sample.aim else []
     return {*crossed, (case.provider, case.dtype), (sample.values, sample.aim), *sizes, *named}
 
 

@@ -74,8 +74,9 @@ class Campaign:
 
     def _trials(self, mutants: Sequence[Mutant], round_: Round) -> Iterator[Task]:
         standing = self._standing()
+        offered = dict.fromkeys([*round_.checks, *standing.killers(self.mutants)])
         for number, mutant in enumerate(mutants):
-            if checks := standing.pending(mutant, round_.checks):
+            if checks := standing.pending(mutant, offered):
                 work = partial(self._trial, mutant, checks)
                 yield Task(f"{mutant.id} under the {self.side}", work, (round_.urgency, number))
 

@@ -25,7 +25,7 @@ from benchmarks.mutation.rules import Mutant
 from benchmarks.mutation.workers import Task, Workers
 
 AITER_ON_NVIDIA = Path(__file__).parents[2] / "scripts" / "aiter-on-nvidia" / "plugin.py"
-FIRST_CASES, MORE_CASES = 64, 256
+FIRST_CASES, MORE_CASES, FIRST_TESTS = 64, 256, 16
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ def bench_rounds(
         Round(1, large, [mutant for mutant in others if mutant.how == "int32"]),
     ]
     depths = [MORE_CASES << step for step in range((len(ids) // MORE_CASES).bit_length() + 1)]
-    return rounds + [Round(2 + step, ids[:depth], others) for step, depth in enumerate(depths)]
+    return rounds + [Round(1 + step, ids[:depth], others) for step, depth in enumerate(depths)]
 
 
 def library_rounds(tests: Sequence[str], mutants: Sequence[Mutant]) -> list[Round]:
-    """Every test, before the bench goes deep. The second round repeats what was unsettled."""
-    return [Round(1, tests, mutants), Round(2, tests, mutants)]
+    """A few for every mutant first, in case time runs out. The last repeats what was unsettled."""
+    return [Round(0, tests[:FIRST_TESTS], mutants), *(Round(n, tests, mutants) for n in (2, 3))]
 
 
 def _in_forks(workers: Workers, calls: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
