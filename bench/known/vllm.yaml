@@ -85,6 +85,12 @@ known_failures:
     when: {width: 1, layout: x.singleton}
     kind: exception
     reason: vLLM's norm rejects a single column with an unusual stride
+  - <<: *gpu
+    case: scaled_matmul/vllm.triton*/*
+    when: {layout: [a.singleton, b.singleton]}
+    kind: exception
+    message: AssertionError
+    reason: vLLM's Triton scaled matmul rejects a single row or column with an unusual stride
   - <<: *singleton
     case: rotary_embedding/vllm/*
     when: {axes: 4, layout: [query.singleton, key.singleton]}
