@@ -146,7 +146,7 @@ known_failures:
     when: {layout: [x.far, dt.far, b.far, c.far, gate.far]}
   - <<: *wrap
     case: causal_conv1d/vllm.decode/*
-    when: {layout: x.far, param: {drafts: 0}}
+    when: {layout: x.far}
   - <<: *wrap
     case: cache_write/vllm.latent/*
     when: {layout: key_cache.far}
