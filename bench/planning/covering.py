@@ -145,7 +145,7 @@ def _each_variant(op: Op, extent: Shape, **how: Any) -> Iterator[Probe]:
     yield from (Probe(sample, **how) for sample in further)
 
 
-def _widest(op: Op, dtypes: Sequence[str] = DTYPES, **traits: Any) -> Probe:
+def _widest(op: Op, dtypes: tuple[str, ...] = DTYPES, **traits: Any) -> Probe:
     """Kernels loop over rows too wide for one tile, in code with strides and casts of its own."""
     width = max(width for width in WIDTHS if width <= op.max_width and width % 16 == 0)
     return Probe((3, width), traits=traits, variant=0, spread="one", dtypes=dtypes)
