@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 GPUS = ("cuda", "rocm")
 HALF_PRECISION = ("float16", "bfloat16")
-UNCOMPILED = ("eager", "graph")
 POWERS_OF_TWO = tuple(1 << n for n in range(15))
+UNCOMPILED = ("eager", "graph")
 """The modes of a kernel that its library hides from the compiler."""
 
 ALIGNED = ("singleton",)

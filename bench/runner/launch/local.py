@@ -32,6 +32,7 @@ class LocalLauncher:
         if server and not server.usable:
             server.close()
         if not (server and server.usable):
+            # Listed at once, so that `close` ends it if the import is interrupted.
             server = self._servers[needs] = self._new_server(start)
             if preload and not server.preload(preload):
                 server.close()  # The ranks import the modules themselves, and report any error.
